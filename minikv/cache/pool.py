@@ -1,0 +1,75 @@
+"""The pool: the memory that pages are cut from. It does not know who owns which page."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Buffer(NamedTuple):
+    """What each token keeps in one of a pool's buffers, in each of `layers` layers."""
+
+    layers: int
+    shape: tuple[int, ...]  # (kv_heads, width) for keys or values
+    dtype: torch.dtype
+
+
+class Pool:
+    """Named buffers, each [layers, num_pages, page_size, *shape], that start as zeros.
+
+    A page number means the same place in every layer of every buffer, so one table serves all.
+    """
+
+    def __init__(
+        self,
+        num_pages: int,
+        page_size: int,
+        buffers: Mapping[str, Buffer],
+        device: torch.device | str = "cpu",
+    ) -> None:
+        check_geometry(num_pages, page_size)
+        if not buffers:
+            raise ValueError("A pool needs at least one buffer.")
+        shapes = {name: (b.layers, num_pages, page_size, *b.shape) for name, b in buffers.items()}
+        for name, shape in shapes.items():
+            if min(shape) < 1:
+                raise ValueError(f"Buffer {name!r} would have the empty shape {list(shape)}.")
+        self.num_pages = num_pages
+        self.page_size = page_size
+        self.nbytes = sum(math.prod(shapes[name]) * b.dtype.itemsize for name, b in buffers.items())
+        try:
+            self.buffers = {
+                name: torch.zeros(shapes[name], dtype=buffer.dtype, device=device)
+                for name, buffer in buffers.items()
+            }
+        except RuntimeError as error:
+            if "memory" not in str(error):
+                raise
+            raise MemoryError(
+                f"A pool of {self.nbytes / 2**30:,.1f} GiB does not fit on {device}."
+            ) from None
+
+    def __getitem__(self, name: str) -> Tensor:
+        if name not in self.buffers:
+            raise KeyError(f"The pool has no buffer {name!r}, only {', '.join(self.buffers)}.")
+        return self.buffers[name]
+
+    def __repr__(self) -> str:
+        names = ", ".join(self.buffers)
+        return f"<Pool: {self.num_pages} pages of {self.page_size} tokens; {names}>"
+
+
+def check_geometry(num_pages: int, page_size: int) -> None:
+    for name, value in {"num_pages": num_pages, "page_size": page_size}.items():
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+
+
+def kv_bytes_per_token(layers: int, kv_heads: int, width: int, dtype: torch.dtype) -> int:
+    """Return the bytes that one token's keys and values take, over all layers.
+
+    2 layers, 1 KV head, width 8, torch.float16 -> 64.
+    """
+    return 2 * layers * kv_heads * width * dtype.itemsize

@@ -1,0 +1,147 @@
+"""Decode attention: one new token a request, so the work is to read the cache quickly."""
+
+import torch
+from torch import Tensor
+
+from .batch import Batch
+from .parts import KernelParts
+from .runtime import tl, triton
+from .scoring import Scoring
+from .steps import finish_softmax, packed_pointers, score_tile, start_softmax
+from .tuning import decode_settings
+from .views import Packed, Paged, Requests, ceil_div, packed, padded, paged, requests
+
+
+@triton.jit
+def decode_kernel(
+    q: Packed,
+    k_cache: Paged,
+    v_cache: Paged,
+    batch: Requests,
+    out: Packed,
+    lse: tl.tensor,
+    scale: tl.tensor,
+    cap: tl.tensor,
+    HEADS: tl.constexpr,
+    GROUP: tl.constexpr,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+    group_rows: tl.constexpr,
+    split_range: tl.constexpr,
+    locate_tile: tl.constexpr,
+    load_tile: tl.constexpr,
+    softmax_step: tl.constexpr,
+) -> None:
+    """One program attends to one split of one request, for all query heads of one KV head."""
+    ROW_TILES: tl.constexpr = (GROUP + ROWS - 1) // ROWS  # 1, unless the group is huge
+    kv_head = (tl.program_id(0) // ROW_TILES).to(tl.int64)
+    split, num_splits = tl.program_id(1), tl.num_programs(1)
+    request = tl.program_id(2).to(tl.int64)
+    page_table = batch.block_table + request * batch.table_stride
+    start, end = split_range(split, num_splits, tl.load(batch.seq_lens + request), TILE)
+
+    first_row = tl.program_id(0) % ROW_TILES * ROWS
+    tokens, heads = group_rows(first_row + tl.arange(0, ROWS), kv_head, GROUP)
+    real = tokens < tl.load(batch.query_lens + request)  # the other rows only pad the tl.dot
+    tokens += tl.load(batch.query_starts + request)
+    pointers, mask = packed_pointers(q, tokens, heads, real)
+    query = tl.load(pointers, mask=mask, other=0.0)
+
+    top, total, acc = start_softmax(ROWS, v_cache.padded_width)
+    for first in range(start, end, TILE):
+        positions = first + tl.arange(0, TILE)
+        live = positions < end
+        pages, rows = locate_tile(page_table, positions, live, k_cache.page_size)
+        keys = load_tile(k_cache, pages, rows, kv_head, live)
+        values = load_tile(v_cache, pages, rows, kv_head, live)
+        scores = tl.where(live[None, :], score_tile(query, keys, scale, cap), float("-inf"))
+        top, total, acc = softmax_step(scores, values, top, total, acc)
+
+    result, result_lse = finish_softmax(top, total, acc)
+    partials = tokens * num_splits + split  # out is [tokens * splits, heads, width]
+    pointers, mask = packed_pointers(out, partials, heads, real)
+    tl.store(pointers, result, mask=mask)
+    tl.store(lse + partials * HEADS + heads, result_lse, mask=real)
+
+
+@triton.jit
+def merge_splits_kernel(
+    partial_out: Packed,
+    partial_lse: tl.tensor,
+    batch: Requests,
+    out: Packed,
+    lse: tl.tensor,
+    num_splits: tl.tensor,
+    SPLITS: tl.constexpr,
+    merge_splits: tl.constexpr,
+) -> None:
+    """One program merges the splits of one query head of one request."""
+    head, num_heads, request = tl.program_id(0).to(tl.int64), tl.num_programs(0), tl.program_id(1)
+    token = tl.load(batch.query_starts + request)
+    real = tl.load(batch.query_lens + request) > 0
+    partials = token * num_splits + tl.arange(0, SPLITS)
+    live = (tl.arange(0, SPLITS) < num_splits) & real
+    pointers, mask = packed_pointers(partial_out, partials, head, live)
+    result, result_lse = merge_splits(
+        tl.load(pointers, mask=mask, other=0.0),
+        tl.load(partial_lse + partials * num_heads + head, mask=live, other=float("-inf")),
+    )
+    columns = tl.arange(0, out.padded_width)
+    first = out.data + token * out.token_stride + head * out.head_stride
+    tl.store(first + columns * out.column_stride, result, mask=(columns < out.width) & real)
+    tl.store(lse + token * num_heads + head, result_lse, mask=real)
+
+
+def launch_decode(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    batch: Batch,
+    out: Tensor,
+    lse: Tensor,
+    scoring: Scoring,
+    parts: KernelParts,
+    num_splits: int | None = None,
+) -> None:
+    tokens, heads, width = out.shape
+    kv_heads = k_cache.shape[2]
+    group = heads // kv_heads
+    settings = decode_settings(q, v_cache, batch)
+    splits = num_splits or settings.splits
+    partial_out, partial_lse = out, lse
+    if splits > 1:
+        partial_out = out.new_empty(tokens * splits, heads, width, dtype=torch.float32)
+        partial_lse = lse.new_empty(tokens * splits, heads)
+
+    decode_kernel[kv_heads * ceil_div(group, settings.rows), splits, len(batch)](
+        packed(q),
+        paged(k_cache, batch.page_size),
+        paged(v_cache, batch.page_size),
+        requests(batch),
+        packed(partial_out),
+        partial_lse,
+        scoring.scale,
+        scoring.cap,
+        HEADS=heads,
+        GROUP=group,
+        ROWS=settings.rows,
+        TILE=settings.tile,
+        group_rows=parts.group_rows,
+        split_range=parts.split_range,
+        locate_tile=parts.locate_tile,
+        load_tile=parts.load_tile,
+        softmax_step=parts.softmax_step,
+        num_warps=settings.warps,
+        num_stages=settings.stages,
+    )
+    if splits > 1:
+        merge_splits_kernel[heads, len(batch)](
+            packed(partial_out),
+            partial_lse,
+            requests(batch),
+            packed(out),
+            lse,
+            splits,
+            SPLITS=padded(splits),
+            merge_splits=parts.merge_splits,
+        )

@@ -1,0 +1,266 @@
+"""The public operations. Each checks its arguments, then runs a Triton kernel or its torch twin.
+
+Every one takes `parts`, the steps to run, and `backend`, which overrides MINIKV_BACKEND.
+Attention returns (out, lse): the output, and the natural log-sum-exp of the scaled scores in
+float32. A query that sees no key gets 0 and -inf.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from .batch import MAX_REQUESTS, Batch, dense_batch
+from .decode import launch_decode
+from .extend import launch_extend
+from .fill import launch_fill, launch_store
+from .merge import launch_merge
+from .parts import DEFAULT_PARTS, KernelParts
+from .reference import attention_twin
+from .runtime import INTERPRETED, BackendError, choose_backend, triton
+from .scoring import Scoring
+from .tuning import MAX_SPLITS
+from .twins import Attention, store_twin
+from .validate import cache_axes, check_batch, check_device, check_tensors
+
+
+def fill_kv_cache(
+    k: Tensor,
+    v: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    batch: Batch,
+    *,
+    parts: KernelParts = DEFAULT_PARTS,
+    backend: str | None = None,
+) -> None:
+    """Write the batch's new keys and values into their requests' pages, in place.
+
+    k, v: [tokens, kv_heads, width]. k_cache, v_cache: [pages, page_size, kv_heads, width].
+    """
+    _check_new_tokens(k, v, k_cache, v_cache)
+    check_batch(batch, "k", k, k_cache)
+    if batch.min_history < 0:
+        raise ValueError("A request has more new tokens than tokens: seq_lens includes the new.")
+    if choose_backend(k.device, backend) == "torch":
+        parts.fill_twin(k, k_cache, batch, parts.slot_mapping)
+        parts.fill_twin(v, v_cache, batch, parts.slot_mapping)
+    elif batch.num_queries:
+        with _launching(k):
+            launch_fill(k, v, k_cache, v_cache, batch, parts)
+
+
+def store_kv(
+    k: Tensor,
+    v: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    slots: Tensor,
+    *,
+    backend: str | None = None,
+) -> None:
+    """Write k[i] and v[i] to slot slots[i], in place. A slot of -1 is skipped.
+
+    To refuse a slot beyond the cache the host would have to wait for the device, so it is
+    refused only when `slots` is on the CPU, and skipped otherwise.
+    """
+    _check_new_tokens(k, v, k_cache, v_cache)
+    if slots.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"slots must be int32 or int64, not {slots.dtype}.")
+    if slots.shape != k.shape[:1]:
+        raise ValueError(f"slots must be [{len(k)}], one for each token, not {list(slots.shape)}.")
+    check_device("slots", slots, "k", k)
+    num_slots = k_cache.shape[0] * k_cache.shape[1]
+    if slots.is_cpu and (slots >= num_slots).any():
+        raise ValueError(f"Slot {int(slots.max())} is outside a cache of {num_slots} slots.")
+    if choose_backend(k.device, backend) == "torch":
+        store_twin(k, k_cache, slots)
+        store_twin(v, v_cache, slots)
+    elif len(k):
+        with _launching(k):
+            launch_store(k, k_cache, slots)
+            launch_store(v, v_cache, slots)
+
+
+def decode_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    batch: Batch,
+    *,
+    scale: float | None = None,
+    logit_cap: float | None = None,
+    num_splits: int | None = None,
+    parts: KernelParts = DEFAULT_PARTS,
+    backend: str | None = None,
+) -> Attention:
+    """Attend from each request's one new token to all of its tokens, which are in the cache.
+
+    q: [tokens, heads, width]. `num_splits` overrides how many programs share a request.
+    """
+    _check_paged(q, k_cache, v_cache, batch)
+    if batch.max_query_len > 1:
+        raise ValueError(f"Decode takes one new token a request, not {batch.max_query_len}.")
+    if num_splits is not None and not 1 <= num_splits <= MAX_SPLITS:
+        raise ValueError(f"num_splits must be from 1 to {MAX_SPLITS}, not {num_splits}.")
+    scoring = _scoring(q, scale, logit_cap, causal=False)
+    launch = partial(launch_decode, num_splits=num_splits)
+    return _attend(launch, q, k_cache, v_cache, batch, scoring, parts, backend)
+
+
+def extend_attention(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    batch: Batch,
+    *,
+    scale: float | None = None,
+    logit_cap: float | None = None,
+    causal: bool = True,
+    parts: KernelParts = DEFAULT_PARTS,
+    backend: str | None = None,
+) -> Attention:
+    """Attend from each request's new tokens to its history and, causally, to each other.
+
+    q: [tokens, heads, width]. The new keys and values must be in the cache already.
+    """
+    _check_paged(q, k_cache, v_cache, batch)
+    scoring = _scoring(q, scale, logit_cap, causal)
+    return _attend(launch_extend, q, k_cache, v_cache, batch, scoring, parts, backend)
+
+
+def attention_with_lse(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    scale: float | None = None,
+    logit_cap: float | None = None,
+    causal: bool = False,
+    parts: KernelParts = DEFAULT_PARTS,
+    backend: str | None = None,
+) -> Attention:
+    """Attend over dense tensors. If causal, the last query sits at the last key's position.
+
+    q: [requests, queries, heads, width]. k, v: [requests, keys, kv_heads, width].
+    Returns [requests, queries, heads, width] and [requests, queries, heads].
+    """
+    check_tensors(
+        q=(q, ("requests", "queries", "heads", "key_width")),
+        k=(k, ("requests", "keys", "kv_heads", "key_width")),
+        v=(v, ("requests", "keys", "kv_heads", "value_width")),
+    )
+    requests, queries = q.shape[:2]
+    if requests > MAX_REQUESTS:
+        raise ValueError(f"A batch holds at most {MAX_REQUESTS} requests, not {requests}.")
+    batch = dense_batch(requests, queries, k.shape[1], q.device)
+    launch = launch_decode if queries == 1 else launch_extend
+    scoring = _scoring(q, scale, logit_cap, causal)
+    out, lse = _attend(launch, q.flatten(0, 1), k, v, batch, scoring, parts, backend)
+    return out.unflatten(0, (requests, queries)), lse.unflatten(0, (requests, queries))
+
+
+def merge_attention(
+    out_a: Tensor,
+    lse_a: Tensor,
+    out_b: Tensor,
+    lse_b: Tensor,
+    *,
+    parts: KernelParts = DEFAULT_PARTS,
+    backend: str | None = None,
+) -> Attention:
+    """Return attention over two separate sets of keys together, from attention over each.
+
+    out_a, out_b: [..., heads, width]. lse_a, lse_b: [..., heads], float32.
+    """
+    axes = (*(f"axis {i}" for i in range(out_a.dim() - 2)), "heads", "width")
+    check_tensors(out_a=(out_a, axes), out_b=(out_b, axes))
+    for name, given in {"lse_a": lse_a, "lse_b": lse_b}.items():
+        if given.shape != out_a.shape[:-1]:
+            raise ValueError(f"{name} must be {list(out_a.shape[:-1])}, not {list(given.shape)}.")
+        if given.dtype != torch.float32:
+            raise TypeError(f"{name} must be float32, not {given.dtype}.")
+        check_device(name, given, "out_a", out_a)
+    if choose_backend(out_a.device, backend) == "torch":
+        out, lse = parts.merge_twin(out_a.float(), lse_a, out_b.float(), lse_b)
+    else:
+        a, b = _widen(out_a), _widen(out_b)
+        out, lse = a.new_empty(a.shape), lse_a.new_empty(lse_a.shape)
+        if lse.numel():
+            with _launching(a):
+                launch_merge(a, lse_a, b, lse_b, out, lse)
+    return out.to(out_a.dtype), lse
+
+
+def _attend(
+    launch: Callable[..., None],
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    batch: Batch,
+    scoring: Scoring,
+    parts: KernelParts,
+    backend: str | None,
+) -> Attention:
+    tokens, heads, _ = q.shape
+    kv_heads, width = v_cache.shape[2:]
+    if heads % kv_heads:
+        raise ValueError(f"{heads} query heads cannot be shared among {kv_heads} KV heads.")
+    dtype = q.dtype
+    on_triton = choose_backend(q.device, backend) == "triton"
+    if on_triton:
+        q, k_cache, v_cache = _widen(q), _widen(k_cache), _widen(v_cache)
+    out = q.new_empty(tokens, heads, width)
+    lse = q.new_empty(tokens, heads, dtype=torch.float32)
+    if batch.num_queries < tokens:  # tokens that belong to no request see no key
+        out.zero_()
+        lse.fill_(-math.inf)
+    if not on_triton:
+        attention_twin(q, k_cache, v_cache, batch, out, lse, scoring, parts)
+    elif batch.num_queries:
+        with _launching(q):
+            launch(q, k_cache, v_cache, batch, out, lse, scoring, parts)
+    return out.to(dtype), lse
+
+
+def _check_new_tokens(k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor) -> None:
+    check_tensors(
+        k=(k, ("tokens", "kv_heads", "key_width")),
+        v=(v, ("tokens", "kv_heads", "value_width")),
+        **cache_axes(k_cache, v_cache),
+    )
+
+
+def _check_paged(q: Tensor, k_cache: Tensor, v_cache: Tensor, batch: Batch) -> None:
+    check_tensors(q=(q, ("tokens", "heads", "key_width")), **cache_axes(k_cache, v_cache))
+    check_batch(batch, "q", q, k_cache)
+
+
+def _scoring(q: Tensor, scale: float | None, cap: float | None, causal: bool) -> Scoring:
+    if scale is not None and not math.isfinite(scale):
+        raise ValueError(f"scale must be a finite number, not {scale}.")
+    if cap is not None and not 0 < cap < math.inf:
+        raise ValueError(f"logit_cap must be a positive number or None, not {cap}.")
+    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
+    return Scoring(scale, None if cap is None else float(cap), bool(causal))
+
+
+def _widen(tensor: Tensor) -> Tensor:
+    """The interpreter's bfloat16 arithmetic is wrong without a warning, so it gets float32."""
+    return tensor.float() if INTERPRETED and tensor.dtype == torch.bfloat16 else tensor
+
+
+@contextmanager
+def _launching(tensor: Tensor) -> Iterator[None]:
+    """Triton launches on the current GPU, which need not be the one that holds the tensors."""
+    try:
+        with torch.cuda.device_of(tensor):
+            yield
+    except triton.OutOfResources as error:
+        raise BackendError(
+            f"Heads of width {tensor.shape[-1]} in {tensor.dtype} need more {error.name} than "
+            "this GPU has; use a 16-bit type or MINIKV_BACKEND=torch."
+        ) from None

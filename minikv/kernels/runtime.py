@@ -1,0 +1,88 @@
+"""Which back end runs: compiled Triton, interpreted Triton, or the torch twins."""
+
+import os
+import sys
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any, Literal, NoReturn
+
+import torch
+
+Backend = Literal["triton", "torch"]
+
+NO_TRITON = (
+    "Triton is not installed, so its kernels cannot run; "
+    "on Linux run `pip install triton`, and elsewhere use a Linux container or Colab."
+)
+IMPORTED_TOO_EARLY = (
+    "Triton was imported before minikv could switch its interpreter on; "
+    "restart Python and import minikv first, or set TRITON_INTERPRET=1."
+)
+NO_INTERPRETER = (
+    "Triton needs tensors on a CUDA device or its interpreter; "
+    "set TRITON_INTERPRET=1 before Python starts, or use MINIKV_BACKEND=torch."
+)
+
+
+class BackendError(RuntimeError):
+    """The back end that was asked for cannot run here."""
+
+
+class MissingKernel:
+    """What `@triton.jit` gives without Triton: a kernel that can be defined but not launched."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self.fn = fn
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        raise BackendError(NO_TRITON)
+
+
+# Triton reads this once, on its first import. Setting it later leaves Triton half interpreted.
+_too_late = sys.modules.get("triton") is not None
+if not _too_late and not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
+try:
+    import triton
+    import triton.language as tl
+except ImportError:
+    HAVE_TRITON = INTERPRETED = False
+    triton = SimpleNamespace(jit=MissingKernel)
+    tl = SimpleNamespace(constexpr=lambda value: value, tensor=object)
+else:
+    HAVE_TRITON = True
+    INTERPRETED = not isinstance(tl.sum, triton.JITFunction)
+
+
+def triton_obstacle(device: torch.device) -> str | None:
+    """Say why Triton kernels cannot run on tensors on `device`, or return None if they can."""
+    if not HAVE_TRITON:
+        return NO_TRITON
+    if INTERPRETED or device.type == "cuda":
+        return None
+    return IMPORTED_TOO_EARLY if _too_late and not torch.cuda.is_available() else NO_INTERPRETER
+
+
+def choose_backend(device: torch.device, backend: str | None = None) -> Backend:
+    """Return `backend` if given, else MINIKV_BACKEND, else Triton on CUDA and torch elsewhere."""
+    choice = backend or os.environ.get("MINIKV_BACKEND")
+    if not choice:
+        return "triton" if device.type == "cuda" and HAVE_TRITON else "torch"
+    if choice == "torch":
+        return "torch"
+    if choice != "triton":
+        source = "backend" if backend else "MINIKV_BACKEND"
+        raise ValueError(f"{source} must be 'triton' or 'torch', not {choice!r}.")
+    if obstacle := triton_obstacle(device):
+        raise BackendError(obstacle)
+    return "triton"
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Cards before compute capability 8.0, such as the T4, have no bfloat16 arithmetic."""
+    return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)

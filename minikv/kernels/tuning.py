@@ -1,0 +1,85 @@
+"""Launch settings, from short rules on the shape and the card. Nothing is tuned at run time."""
+
+from functools import cache
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .batch import Batch
+from .runtime import INTERPRETED
+from .views import MIN_DOT, ceil_div, next_power_of_2, padded
+
+MAX_SPLITS = 64
+
+
+class Card(NamedTuple):
+    capability: int  # 75 for a T4, 90 for an H100
+    multiprocessors: int
+    shared_memory: int  # bytes that one program may use
+
+
+class Settings(NamedTuple):
+    rows: int  # queries in a program's tile
+    tile: int  # keys that it reads at a time
+    warps: int = 4
+    stages: int = 2  # tiles in flight
+    splits: int = 1
+
+
+@cache
+def card_of(device: torch.device) -> Card:
+    card = torch.cuda.get_device_properties(device)
+    memory = card.shared_memory_per_block_optin
+    return Card(10 * card.major + card.minor, card.multi_processor_count, memory)
+
+
+def fill_tile(max_query_len: int) -> int:
+    """Return how many tokens one program writes."""
+    return 128 if INTERPRETED else 16 if max_query_len > 1 else 1
+
+
+def decode_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
+    """Split requests until the card is full, but leave each split enough keys to be worth it."""
+    kv_heads = v_cache.shape[2]
+    group = q.shape[1] // kv_heads
+    rows = min(padded(group), 64)
+    if INTERPRETED:  # its cost is per program and per tile, whatever their size
+        return Settings(rows, 128, splits=min(ceil_div(batch.max_seq_len + 1, 512), MAX_SPLITS))
+    card = card_of(q.device)
+    settings = _fit(Settings(rows, 64, stages=3), q, v_cache, card)
+    programs = len(batch) * kv_heads * ceil_div(group, settings.rows)
+    wanted = 4 * card.multiprocessors // programs
+    return settings._replace(splits=max(min(wanted, batch.max_seq_len // 256, MAX_SPLITS), 1))
+
+
+def extend_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
+    """Take tall tiles, so that many queries share each key that is loaded."""
+    group = q.shape[1] // v_cache.shape[2]
+    rows = min(padded(batch.max_query_len * group), 128)
+    if INTERPRETED:
+        return Settings(rows, 128)
+    settings = Settings(rows, 64, warps=8 if rows == 128 else 4, stages=3)
+    return _fit(settings, q, v_cache, card_of(q.device))
+
+
+def _fit(settings: Settings, q: Tensor, v_cache: Tensor, card: Card) -> Settings:
+    """Shrink the tiles until they fit the card's shared memory and registers."""
+    rows, tile, warps, stages, _ = settings
+    key_width, value_width = padded(q.shape[2]), padded(v_cache.shape[3])
+    size = q.element_size()
+    if size == 4 or card.capability < 80:  # no tensor cores: the products are done in registers
+        rows, tile, warps, stages, size = min(rows, 32), 32, 4, 1, 4
+    rows = max(min(rows, next_power_of_2(128 * 128 // value_width)), MIN_DOT)
+
+    def shared_bytes() -> int:
+        return size * (rows * (key_width + tile) + stages * tile * (key_width + value_width))
+
+    while shared_bytes() > card.shared_memory and (stages > 1 or max(rows, tile) > MIN_DOT):
+        if stages > 2 or max(rows, tile) == MIN_DOT:
+            stages -= 1
+        elif tile >= rows:
+            tile //= 2
+        else:
+            rows //= 2
+    return Settings(rows, tile, warps, stages)

@@ -1,0 +1,63 @@
+"""Refusals before a launch. They look only at what the host knows, so they never synchronise."""
+
+import torch
+from torch import Tensor
+
+from .batch import Batch
+from .runtime import has_bfloat16
+
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def check_tensors(**named: tuple[Tensor, tuple[str, ...]]) -> None:
+    """Each value is a tensor and the names of its axes. Axes of one name must agree in size.
+
+    All the tensors must share a device and one of the float types that the kernels support.
+    """
+    sizes: dict[str, tuple[str, int]] = {}
+    first_name, (first, _) = next(iter(named.items()))
+    for name, (tensor, axes) in named.items():
+        if not isinstance(tensor, Tensor):
+            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}.")
+        if tensor.dim() != len(axes):
+            raise ValueError(f"{name} must be [{', '.join(axes)}], not {list(tensor.shape)}.")
+        if tensor.dtype not in FLOATS:
+            raise TypeError(f"{name} must be float32, float16 or bfloat16, not {tensor.dtype}.")
+        if tensor.dtype != first.dtype:
+            raise TypeError(f"{name} is {tensor.dtype}, but {first_name} is {first.dtype}.")
+        check_device(name, tensor, first_name, first)
+        for axis, size in zip(axes, tensor.shape, strict=True):
+            other, expected = sizes.setdefault(axis, (name, size))
+            if size != expected:
+                raise ValueError(f"{name} has {axis} = {size}, but {other} has {expected}.")
+            if size == 0 and axis.endswith(("heads", "width")):
+                raise ValueError(f"{name} has {axis} = 0.")
+    if first.dtype == torch.bfloat16 and not has_bfloat16(first.device):
+        raise TypeError("This GPU has no bfloat16; use float16.")
+
+
+def check_device(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.device != other.device:
+        raise ValueError(f"{name} is on {tensor.device}, but {other_name} is on {other.device}.")
+
+
+def cache_axes(k_cache: Tensor, v_cache: Tensor) -> dict[str, tuple[Tensor, tuple[str, ...]]]:
+    """Return the caches with their axes, for `check_tensors`. Their widths may differ."""
+    return {
+        "k_cache": (k_cache, ("pages", "page_size", "kv_heads", "key_width")),
+        "v_cache": (v_cache, ("pages", "page_size", "kv_heads", "value_width")),
+    }
+
+
+def check_batch(batch: Batch, name: str, new: Tensor, cache: Tensor) -> None:
+    """The batch must stay inside the packed tensor `new` and inside the cache."""
+    if not isinstance(batch, Batch):
+        raise TypeError(f"batch must come from make_batch, but is a {type(batch).__name__}.")
+    check_device("The batch", batch.block_table, name, new)
+    pages, page_size = cache.shape[:2]
+    if batch.page_size != page_size:
+        raise ValueError(f"The batch has page size {batch.page_size}, but the cache {page_size}.")
+    if batch.page_end > pages:
+        raise ValueError(f"The batch uses page {batch.page_end - 1} of a cache of {pages} pages.")
+    if batch.query_end > len(new):
+        raise ValueError(f"The batch needs {batch.query_end} tokens, but {name} has {len(new)}.")

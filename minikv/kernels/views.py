@@ -1,0 +1,85 @@
+"""How tensors look from inside a kernel: a pointer and its strides, in a named tuple.
+
+One tuple stands for half a dozen loose arguments and costs nothing once compiled. The fields
+marked `tl.constexpr` are known to the compiler, so they can size a tile.
+"""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from .batch import Batch
+from .runtime import tl
+
+MIN_DOT = 16  # tl.dot needs at least this many rows and columns
+
+
+class Packed(NamedTuple):
+    """A [tokens, heads, width] tensor."""
+
+    data: tl.tensor
+    token_stride: int
+    head_stride: int
+    column_stride: int
+    width: tl.constexpr
+    padded_width: tl.constexpr  # a power of two, as tl.arange demands
+
+
+class Paged(NamedTuple):
+    """A [pages, page_size, heads, width] cache."""
+
+    data: tl.tensor
+    page_stride: int
+    row_stride: int
+    head_stride: int
+    column_stride: int
+    page_size: tl.constexpr
+    width: tl.constexpr
+    padded_width: tl.constexpr
+
+
+class Requests(NamedTuple):
+    """The tensors of a `Batch`. Request r's page table starts at block_table + r * table_stride."""
+
+    block_table: tl.tensor
+    table_stride: int
+    seq_lens: tl.tensor
+    query_lens: tl.tensor
+    query_starts: tl.tensor
+
+
+def next_power_of_2(n: int) -> int:
+    """Return the smallest power of two that is at least n."""
+    return 1 << max(n - 1, 0).bit_length()
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def padded(size: int) -> int:
+    return max(next_power_of_2(size), MIN_DOT)
+
+
+def packed(tensor: Tensor) -> Packed:
+    token_stride, head_stride, column_stride = tensor.stride()
+    return Packed(tensor, token_stride, head_stride, column_stride, *_widths(tensor))
+
+
+def paged(cache: Tensor, page_size: int) -> Paged:
+    page_stride, row_stride, head_stride, column_stride = cache.stride()
+    size = tl.constexpr(page_size)
+    return Paged(cache, page_stride, row_stride, head_stride, column_stride, size, *_widths(cache))
+
+
+def requests(batch: Batch) -> Requests:
+    table = batch.block_table
+    return Requests(table, table.stride(0), batch.seq_lens, batch.query_lens, batch.query_starts)
+
+
+def _widths(tensor: Tensor) -> tuple[tl.constexpr, tl.constexpr]:
+    width = tensor.shape[-1]
+    # Kernels count pages, rows, tokens and heads in 64 bits, but columns in 32.
+    if (width - 1) * tensor.stride(-1) >= 2**31:
+        raise ValueError("One head's columns lie over 2**31 elements apart; use .contiguous().")
+    return tl.constexpr(width), tl.constexpr(padded(width))
