@@ -1,0 +1,110 @@
+"""Every request's page table, and the pool that they share."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+from ..cache import PageTable
+from .canvas import WIDTH, Box, Canvas, Cell
+from .grid import page_width, pool_grid
+from .inputs import require
+from .picture import Picture
+from .render import text_width
+from .style import EMPTY, GREY, INK, SHARED, reserved, solid
+from .words import count, listing, token_label
+
+MOST_REQUESTS = 16
+
+
+def draw_table(table: PageTable, *, tokens: Mapping[int, Sequence[str]] | None = None) -> Picture:
+    """Draw the pool, and under it each request's page table. `tokens` labels requests' slots.
+
+    The pool comes first so that it stays in place while requests come and go.
+    """
+    require(isinstance(table, PageTable), "draw_table needs a minikv.cache.PageTable.")
+    size, tokens = table.page_size, tokens or {}
+    holders = defaultdict(list)  # page -> (request, the position in its first row)
+    for request, pages in table.pages.items():
+        length = table.seq_lens[request]
+        require(
+            request not in tokens or len(tokens[request]) >= length,
+            f"tokens[{request}] must hold at least {count(length, 'string')}.",
+        )
+        for entry, page in enumerate(pages):
+            require(
+                0 <= page < table.num_pages, f"Request {request}'s page {page} is not in the pool."
+            )
+            holders[page].append((request, entry * size))
+    free = set(table.allocator.free_pages()) - holders.keys()
+    used = sum(
+        max(min(max(table.seq_lens[request] - start, 0), size) for request, start in here)
+        for here in holders.values()
+    )
+    room = page_width(min(table.num_pages, 32)) - 9
+    worded = bool(tokens) and room >= 24
+
+    def slot(row: int, page: int) -> Cell:
+        if page not in holders:
+            return Cell(EMPTY if page in free else GREY)
+        for request, start in holders[page]:
+            position = start + row
+            if position < table.seq_lens[request]:
+                style = solid(request) if len(holders[page]) == 1 else SHARED
+                if worded and request in tokens:
+                    return Cell(style, token_label(tokens[request][position], room))
+                return Cell(style, str(position))
+        return Cell(reserved(holders[page][0][0]))
+
+    def owner(page: int) -> str:
+        names = "+".join(str(request) for request, _ in holders.get(page, ()))
+        return names if text_width(names, 10) <= room + 6 else "…"
+
+    pool = f"a pool of {count(table.num_pages, 'page')} of {size}"
+    title = f"{count(len(table.pages), 'request')} in {pool}"
+    tally = (
+        f"{count(used, 'slot')} in use, {len(holders) * size - used:,} reserved but empty, "
+        f"{count(len(free), 'page')} free."
+    )
+    canvas = Canvas(title)
+    canvas.paragraph(tally, 12, INK)
+    pool_grid(canvas, table.num_pages, size, slot, owner)
+    keys = [
+        (Cell(solid(0)), "in use" if worded else "in use, with its position"),
+        (Cell(reserved(0)), "reserved, empty"),
+        (Cell(EMPTY), "free"),
+    ]
+    if any(len(here) > 1 for here in holders.values()):
+        keys.append((Cell(SHARED), "shared"))
+    if len(free) + len(holders) < table.num_pages:
+        keys.append((Cell(GREY), "held, but by no request"))
+    canvas.legend(keys)
+    if tokens and not worded:
+        canvas.note("The tokens' text does not fit.")
+    _page_tables(canvas, table)
+    facts = (
+        f"request {request} has {count(table.seq_lens[request], 'token')} in pages "
+        f"[{listing(pages)}]"
+        for request, pages in table.pages.items()
+    )
+    return canvas.picture(f"{title}. {tally} Page tables: {listing(facts, '; ')}.")
+
+
+def _page_tables(canvas: Canvas, table: PageTable) -> None:
+    requests = list(table.pages)[:MOST_REQUESTS]
+    if not requests:
+        return
+    if len(table.pages) > MOST_REQUESTS:
+        canvas.note(f"Only the first {MOST_REQUESTS} page tables are listed.")
+    left = text_width(f"request {max(requests)}", 11) + 10
+    width = max(28, text_width(str(table.num_pages), 11) + 8)
+    fit = int((WIDTH - left - 200) // width)
+    top = canvas.heading("Page tables") + 2
+    for i, request in enumerate(requests):
+        y, pages = top + 24 * i, table.pages[request]
+        canvas.text(0, y + 10, f"request {request}", colour=INK)
+        canvas.cells(
+            (Box(left + entry * width, y, width, 20), Cell(solid(request), str(page)))
+            for entry, page in enumerate(pages[:fit])
+        )
+        more = f"… {len(pages) - fit:,} more pages, " if len(pages) > fit else ""
+        x = left + min(len(pages), fit) * width + 8
+        canvas.text(x, y + 10, more + count(table.seq_lens[request], "token"))
