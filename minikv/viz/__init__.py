@@ -1,0 +1,38 @@
+"""The course's figures, drawn from live objects. Each `draw_*` function returns a Picture."""
+
+from . import formatters
+from .basics import draw_head_groups, draw_recompute
+from .charts import draw_lines
+from .difference import draw_difference, draw_slots
+from .live import explore
+from .pages import draw_pages
+from .picture import Picture
+from .pool import draw_pool
+from .programs import Panel, draw_programs
+from .softmax import draw_running_softmax
+from .splits import draw_splits
+from .steps import Steps, step_through
+from .table import draw_table
+from .tiles import draw_tiles
+
+__all__ = [
+    "Panel",
+    "Picture",
+    "Steps",
+    "draw_difference",
+    "draw_head_groups",
+    "draw_lines",
+    "draw_pages",
+    "draw_pool",
+    "draw_programs",
+    "draw_recompute",
+    "draw_running_softmax",
+    "draw_slots",
+    "draw_splits",
+    "draw_table",
+    "draw_tiles",
+    "explore",
+    "step_through",
+]
+
+formatters.register()
