@@ -68,6 +68,5 @@ def paged_request(page_table: Array, seq_len: int, page_size: int) -> tuple[list
         needed <= len(pages),
         f"seq_len {seq_len} needs {needed} pages of {page_size}, but page_table has {len(pages)}.",
     )
-    require(len(set(pages[:needed])) == needed, "page_table must not list a page twice.")
-    # A row of a batch's table may be padded with a real page number, which is no reservation.
-    return list(dict.fromkeys(pages)), seq_len, page_size
+    require(len(set(pages)) == len(pages), "page_table must not list a page twice.")
+    return pages, seq_len, page_size

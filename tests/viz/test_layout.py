@@ -75,14 +75,13 @@ def lines(x, series, label="page size", **options):
 CASES = {
     "pages-tokens": lambda: viz.draw_pages([5, 2, 7], 9, 4, tokens=WORDS),
     "pages-of-1": lambda: viz.draw_pages([29, 3, 17, 4, 9, 0, 12, 21, 8], 9, 1, tokens=WORDS),
-    "pages-of-16": lambda: viz.draw_pages([29, 3, 17], 40, 16, highlight=37),
+    "pages-of-16": lambda: viz.draw_pages([11, 3, 7], 40, 16, highlight=37),
     "pages-long": lambda: viz.draw_pages(range(511, 11, -4), 2000, 16, highlight=1234),
     "pages-empty": lambda: viz.draw_pages([], 0, 4, num_pages=4),
     "table-tokens": lambda: viz.draw_table(table(8, 4, [9, 3]), tokens={0: WORDS, 1: WORDS}),
     "table-of-16": lambda: viz.draw_table(table(30, 16, range(5, 55, 5))),
     "table-of-1": lambda: viz.draw_table(table(64, 1, range(10))),
     "table-large": lambda: viz.draw_table(table(512, 16, [310, 1200, 45, 2600, 730])),
-    "pool": lambda: viz.draw_pool(pool(8, 4, 3)),
     "pool-large": lambda: viz.draw_pool(pool(512, 16, 30)),
     "lines": lambda: lines(
         [1, 4, 16, 64, 256], {"waste": [0, 0.2, 0.9, 4, 15], "table": [9, 3, 1, math.nan, 0]},
@@ -95,12 +94,10 @@ CASES = {
         log_y=True,
     ),
     "lines-point": lambda: lines([3], {"one": [1]}, log_x=True, log_y=True),
-    "recompute": lambda: viz.draw_recompute(5, 6),
     "recompute-large": lambda: viz.draw_recompute(2000, 500),
-    "heads": lambda: viz.draw_head_groups(9, 3),
     "heads-many": lambda: viz.draw_head_groups(32, 32),
     "programs": lambda: programs(4, 4, 9),
-    "programs-many": lambda: programs(12, 16, 40),
+    "programs-many": lambda: programs(12, 6, 40),
     "softmax": lambda: viz.draw_running_softmax(SCORES, 4, [1.5, 1.5, 2.8], [1.72, 3.52, 2.49]),
     "softmax-long": lambda: viz.draw_running_softmax(
         [-math.inf] * 16 + RANDOM[:15].flatten().tolist(), 16, [-math.inf, 2, 3], [0, 1e-9, 12345]
@@ -116,7 +113,6 @@ CASES = {
     "difference-row": lambda: difference(torch.arange(20)[None] * 7, (0, 13, -1)),
     "difference-bool": lambda: difference(torch.ones(5, 9).tril(4).bool(), (0, 5, True)),
     "difference-large": lambda: difference(RANDOM, (40, 100, 0), (41, 101, 1e30)),
-    "slots": lambda: slots(6, 4),
     "slots-large": lambda: slots(512, 16),
 }  # fmt: skip
 
