@@ -9,6 +9,7 @@ from torch import Tensor
 Integers = Tensor | Sequence[int]
 
 MAX_REQUESTS = 65_535  # CUDA's limit on a grid's second and third axes
+ONE_PAGE = 2**30  # the page size of a dense tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +116,7 @@ def dense_batch(requests: int, query_len: int, seq_len: int, device: torch.devic
         torch.full_like(index, seq_len, dtype=torch.int32),
         torch.full_like(index, query_len, dtype=torch.int32),
         index * query_len,
-        page_size=2**30,
+        page_size=ONE_PAGE,
         max_seq_len=seq_len,
         max_query_len=query_len,
         min_history=seq_len - query_len,

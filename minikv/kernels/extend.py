@@ -21,6 +21,7 @@ def extend_kernel(
     lse: tl.tensor,
     scale: tl.tensor,
     cap: tl.tensor,
+    KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     ROWS: tl.constexpr,
     TILE: tl.constexpr,
@@ -34,8 +35,9 @@ def extend_kernel(
 ) -> None:
     """One program attends for ROWS (token, query head) pairs of one request and one KV head."""
     # Later tokens see more keys. They start first, so that the short programs fill in at the end.
-    first_row = (tl.num_programs(0) - 1 - tl.program_id(0)) * ROWS
-    kv_head, request = tl.program_id(1).to(tl.int64), tl.program_id(2).to(tl.int64)
+    program = tl.num_programs(0) - 1 - tl.program_id(0)
+    first_row, kv_head = program // KV_HEADS * ROWS, (program % KV_HEADS).to(tl.int64)
+    request = tl.program_id(1).to(tl.int64)
     count = tl.load(batch.query_lens + request)
     if first_row >= count * GROUP:
         return
@@ -72,7 +74,7 @@ def extend_kernel(
     result, result_lse = finish_softmax(top, total, acc)
     pointers, mask = packed_pointers(out, packed_tokens, heads, real)
     tl.store(pointers, result, mask=mask)
-    tl.store(lse + packed_tokens * (tl.num_programs(1) * GROUP) + heads, result_lse, mask=real)
+    tl.store(lse + packed_tokens * (KV_HEADS * GROUP) + heads, result_lse, mask=real)
 
 
 def launch_extend(
@@ -88,7 +90,8 @@ def launch_extend(
     kv_heads = k_cache.shape[2]
     group = q.shape[1] // kv_heads
     settings = extend_settings(q, v_cache, batch)
-    extend_kernel[ceil_div(batch.max_query_len * group, settings.rows), kv_heads, len(batch)](
+    row_tiles = ceil_div(batch.max_query_len * group, settings.rows)
+    extend_kernel[row_tiles * kv_heads, len(batch)](
         packed(q),
         paged(k_cache, batch.page_size),
         paged(v_cache, batch.page_size),
@@ -97,6 +100,7 @@ def launch_extend(
         lse,
         scoring.scale,
         scoring.cap,
+        KV_HEADS=kv_heads,
         GROUP=group,
         ROWS=settings.rows,
         TILE=settings.tile,
@@ -109,4 +113,5 @@ def launch_extend(
         softmax_step=parts.softmax_step,
         num_warps=settings.warps,
         num_stages=settings.stages,
+        maxnreg=settings.registers,
     )

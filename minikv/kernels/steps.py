@@ -7,14 +7,11 @@ be replaced without touching the shell. The compiler inlines them.
 from .runtime import tl, triton
 from .views import Packed, Paged
 
-Pair = tuple[tl.tensor, tl.tensor]
-Triple = tuple[tl.tensor, tl.tensor, tl.tensor]
-
 
 @triton.jit
 def locate_tile(
     page_table: tl.tensor, positions: tl.tensor, live: tl.tensor, PAGE_SIZE: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     """Return (pages, rows): where each position of a tile lies in the pool.
 
     page_table: pointer to one request's pages (int32). positions, live: [TILE].
@@ -46,7 +43,7 @@ def load_tile(
 @triton.jit
 def softmax_step(
     scores: tl.tensor, values: tl.tensor, top: tl.tensor, total: tl.tensor, acc: tl.tensor
-) -> Triple:
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Fold one tile of keys into a running softmax, and return the new (top, total, acc).
 
     scores: [ROWS, TILE], float32, in base 2 (use tl.exp2), -inf where a key is hidden.
@@ -64,7 +61,9 @@ def softmax_step(
 
 
 @triton.jit
-def group_rows(rows: tl.tensor, kv_head: tl.tensor, GROUP: tl.constexpr) -> Pair:
+def group_rows(
+    rows: tl.tensor, kv_head: tl.tensor, GROUP: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """Return (tokens, heads): which new token and which query head each row stands for.
 
     rows: [ROWS]. kv_head: a scalar. GROUP query heads read each KV head.
@@ -77,7 +76,7 @@ def group_rows(rows: tl.tensor, kv_head: tl.tensor, GROUP: tl.constexpr) -> Pair
 @triton.jit
 def split_range(
     split: tl.tensor, num_splits: tl.tensor, seq_len: tl.tensor, TILE: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     """Return (start, end): this split reads the positions from start up to, not including, end.
 
     All are scalars. Each split takes the same whole number of tiles, the fewest that cover the
@@ -90,7 +89,7 @@ def split_range(
 
 
 @triton.jit
-def merge_splits(outs: tl.tensor, lses: tl.tensor) -> Pair:
+def merge_splits(outs: tl.tensor, lses: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Merge one query's partial results, and return (out, lse): [WIDTH] and a scalar.
 
     outs: [SPLITS, WIDTH], lses: [SPLITS]; float32, natural logarithms.
@@ -115,7 +114,9 @@ def causal_step(tokens: tl.tensor, positions: tl.tensor, history: tl.tensor) -> 
 
 
 @triton.jit
-def tile_ranges(first: tl.tensor, last: tl.tensor, TILE: tl.constexpr) -> Pair:
+def tile_ranges(
+    first: tl.tensor, last: tl.tensor, TILE: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
     """Return (full_end, end) for causal queries at the positions first to last, both included.
 
     Keys before full_end need no mask: it is the largest multiple of TILE such that every one of
@@ -129,7 +130,9 @@ def tile_ranges(first: tl.tensor, last: tl.tensor, TILE: tl.constexpr) -> Pair:
 
 
 @triton.jit
-def packed_pointers(tensor: Packed, tokens: tl.tensor, heads: tl.tensor, live: tl.tensor) -> Pair:
+def packed_pointers(
+    tensor: Packed, tokens: tl.tensor, heads: tl.tensor, live: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     """Return pointers to the vectors tensor[tokens[i], heads[i]], and the mask to use them with."""
     columns = tl.arange(0, tensor.padded_width)
     starts = tokens.to(tl.int64) * tensor.token_stride + heads.to(tl.int64) * tensor.head_stride
@@ -138,7 +141,9 @@ def packed_pointers(tensor: Packed, tokens: tl.tensor, heads: tl.tensor, live: t
 
 
 @triton.jit
-def start_softmax(ROWS: tl.constexpr, WIDTH: tl.constexpr) -> Triple:
+def start_softmax(
+    ROWS: tl.constexpr, WIDTH: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Return the (top, total, acc) of a running softmax that has seen no key."""
     top = tl.full([ROWS], float("-inf"), tl.float32)
     return top, tl.full([ROWS], 0.0, tl.float32), tl.full([ROWS, WIDTH], 0.0, tl.float32)
@@ -155,7 +160,7 @@ def score_tile(query: tl.tensor, keys: tl.tensor, scale: tl.tensor, cap: tl.tens
 
 
 @triton.jit
-def finish_softmax(top: tl.tensor, total: tl.tensor, acc: tl.tensor) -> Pair:
+def finish_softmax(top: tl.tensor, total: tl.tensor, acc: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     """Return (out, lse), with the natural logarithm; 0 and -inf for a row that saw no key."""
     total = tl.where(total == 0.0, 1.0, total)
     return acc / total[:, None], (top + tl.log2(total)) * 0.6931471805599453  # ln(2)

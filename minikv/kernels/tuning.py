@@ -23,8 +23,9 @@ class Settings(NamedTuple):
     rows: int  # queries in a program's tile
     tile: int  # keys that it reads at a time
     warps: int = 4
-    stages: int = 2  # tiles in flight
+    stages: int = 2  # how far the compiler runs loads ahead of the arithmetic
     splits: int = 1
+    registers: int | None = None  # a cap for each thread
 
 
 @cache
@@ -45,11 +46,11 @@ def decode_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
     group = q.shape[1] // kv_heads
     rows = min(padded(group), 64)
     if INTERPRETED:  # its cost is per program and per tile, whatever their size
-        return Settings(rows, 128, splits=min(ceil_div(batch.max_seq_len + 1, 512), MAX_SPLITS))
+        return Settings(rows, 128, splits=min(batch.max_seq_len // 128 + 1, 2))
     card = card_of(q.device)
-    settings = _fit(Settings(rows, 64, stages=3), q, v_cache, card)
+    settings = _fit(Settings(rows, 64), q, v_cache, card)
     programs = len(batch) * kv_heads * ceil_div(group, settings.rows)
-    wanted = 4 * card.multiprocessors // programs
+    wanted = 4 * card.multiprocessors // programs  # one full wave; a second would run half empty
     return settings._replace(splits=max(min(wanted, batch.max_seq_len // 256, MAX_SPLITS), 1))
 
 
@@ -59,21 +60,27 @@ def extend_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
     rows = min(padded(batch.max_query_len * group), 128)
     if INTERPRETED:
         return Settings(rows, 128)
-    settings = Settings(rows, 64, warps=8 if rows == 128 else 4, stages=3)
-    return _fit(settings, q, v_cache, card_of(q.device))
+    card = card_of(q.device)
+    settings = _fit(Settings(rows, 64, stages=3 if rows == 128 else 5), q, v_cache, card)
+    if settings.rows < 128:
+        return settings
+    # Hopper has room for two such programs on a multiprocessor, if their registers are capped.
+    # One then multiplies while the other takes its softmax.
+    return settings._replace(warps=8, registers=128 if card.capability == 90 else None)
 
 
 def _fit(settings: Settings, q: Tensor, v_cache: Tensor, card: Card) -> Settings:
     """Shrink the tiles until they fit the card's shared memory and registers."""
-    rows, tile, warps, stages, _ = settings
+    rows, tile, stages = settings.rows, settings.tile, settings.stages
     key_width, value_width = padded(q.shape[2]), padded(v_cache.shape[3])
     size = q.element_size()
     if size == 4 or card.capability < 80:  # no tensor cores: the products are done in registers
-        rows, tile, warps, stages, size = min(rows, 32), 32, 4, 1, 4
+        rows, tile, stages, size = min(rows, 32), 32, 1, 4
     rows = max(min(rows, next_power_of_2(128 * 128 // value_width)), MIN_DOT)
 
     def shared_bytes() -> int:
-        return size * (rows * (key_width + tile) + stages * tile * (key_width + value_width))
+        buffers = stages // 2 + 1  # the other stages go to loading the page numbers
+        return size * (rows * (key_width + tile) + buffers * tile * (key_width + value_width))
 
     while shared_bytes() > card.shared_memory and (stages > 1 or max(rows, tile) > MIN_DOT):
         if stages > 2 or max(rows, tile) == MIN_DOT:
@@ -82,4 +89,4 @@ def _fit(settings: Settings, q: Tensor, v_cache: Tensor, card: Card) -> Settings
             tile //= 2
         else:
             rows //= 2
-    return Settings(rows, tile, warps, stages)
+    return Settings(rows, tile, stages=stages)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from .batch import Batch
+from .batch import ONE_PAGE, Batch
 from .runtime import tl
 
 MIN_DOT = 16  # tl.dot needs at least this many rows and columns
@@ -67,7 +67,10 @@ def packed(tensor: Tensor) -> Packed:
 
 
 def paged(cache: Tensor, page_size: int) -> Paged:
-    page_stride, row_stride, head_stride, column_stride = cache.stride()
+    # A pool's strides never change, and compiling them in shortens the attention loop. A dense
+    # tensor's strides change with its length, which must not cost a compilation.
+    strides = cache.stride() if page_size == ONE_PAGE else map(tl.constexpr, cache.stride())
+    page_stride, row_stride, head_stride, column_stride = strides
     size = tl.constexpr(page_size)
     return Paged(cache, page_stride, row_stride, head_stride, column_stride, size, *_widths(cache))
 
