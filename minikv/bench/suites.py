@@ -1,0 +1,102 @@
+"""The suites. Each checks every contender's result, and only then times it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..kernels import decode_attention, extend_attention, fill_kv_cache
+from ..kernels.runtime import choose_backend
+from . import peers
+from .timing import time_call
+from .workloads import SHAPES, Workload, make_workload
+
+Row = dict[str, Any]
+
+TOLERANCE = 1e-2  # the worst head's relative error; bfloat16 rounding alone gives about 0.003
+
+
+class WrongResultError(RuntimeError):
+    """A contender computed something else, so its time would mean nothing."""
+
+
+def run_suites(suites: Sequence[str], device: torch.device) -> Iterator[Row]:
+    """Yield a row for each case and peer of the named suites, or of all if none is named."""
+    for suite in suites:
+        if suite not in SUITES:
+            raise ValueError(f"There is no suite {suite!r}; choose from {', '.join(SUITES)}.")
+    for suite in dict.fromkeys(suites or SUITES):
+        for shape in SHAPES[suite]:
+            work = make_workload(shape if device.type == "cuda" else shape.shrunk(), device)
+            ours, others = SUITES[suite](work)
+            our_time = time_call(ours, device)
+            for peer, call in others.items():
+                peer_time = time_call(call, device)
+                yield {
+                    "suite": suite,
+                    "case": str(work.shape),
+                    "peer": peer,
+                    "ours_us": round(our_time.us, 2),
+                    "peer_us": round(peer_time.us, 2),
+                    "ours_eager_us": round(our_time.eager_us, 2),
+                    "peer_eager_us": round(peer_time.eager_us, 2),
+                    "backend": choose_backend(device),
+                    "dtype": str(work.q.dtype).removeprefix("torch."),
+                    "page_size": work.shape.page_size,
+                    **_work_done(suite, work),
+                }
+
+
+def _fill(work: Workload) -> tuple[Callable[[], object], peers.Calls]:
+    caches = (work.k_cache, work.v_cache)
+    before = [cache.clone() for cache in caches]
+    expected = [cache.clone() for cache in caches]
+    fill_kv_cache(work.k, work.v, expected[0], expected[1], work.batch, backend="torch")
+    ours = partial(fill_kv_cache, work.k, work.v, *caches, work.batch)
+    others = peers.fill_peers(work)
+    for name, call in {"minikv": ours, **others}.items():
+        for cache, old in zip(caches, before, strict=True):
+            cache.copy_(old)
+        call()
+        if not all(map(torch.equal, caches, expected)):
+            raise WrongResultError(f"{name} filled the cache wrongly for {work.shape}.")
+    return ours, {**others, "plain copy": peers.plain_copy(work)}
+
+
+def _attention(
+    attend: Callable[..., tuple[Tensor, Tensor]],
+    make_peers: Callable[[Workload], peers.Calls],
+    work: Workload,
+) -> tuple[Callable[[], object], peers.Calls]:
+    arguments = (work.q, work.k_cache, work.v_cache, work.batch)
+    expected = attend(*arguments, backend="torch")[0].float()
+
+    def ours() -> Tensor:
+        return attend(*arguments)[0]
+
+    others = make_peers(work)
+    for name, call in {"minikv": ours, **others}.items():
+        out = torch.as_tensor(call()).reshape(expected.shape)
+        error = float(((out - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+        if not error < TOLERANCE:  # written this way round so that NaN fails
+            raise WrongResultError(f"{name} is off by {error:.2g} for {work.shape}.")
+    return ours, others
+
+
+def _work_done(suite: str, work: Workload) -> dict[str, int]:
+    """Count the fewest bytes that must move, and the operations on keys that are visible."""
+    if suite == "fill":
+        return {"bytes": 2 * (work.k.nbytes + work.v.nbytes), "flops": 0}
+    requests, new, total, heads, kv_heads, width, _ = work.shape
+    pairs = requests * (new * total - new * (new - 1) // 2)
+    cache_bytes = 2 * requests * total * kv_heads * width * work.q.element_size()
+    return {"bytes": cache_bytes + 2 * work.q.nbytes, "flops": 4 * pairs * heads * width}
+
+
+SUITES: dict[str, Callable[[Workload], tuple[Callable[[], object], peers.Calls]]] = {
+    "fill": _fill,
+    "decode": partial(_attention, decode_attention, peers.decode_peers),
+    "extend": partial(_attention, extend_attention, peers.extend_peers),
+}
