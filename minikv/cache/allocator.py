@@ -22,13 +22,15 @@ class PageAllocator:
         return list(self.free)
 
     def allocate(self, count: int) -> list[int]:
-        """Return a list of `count` pages. If too few are free, raise PoolFullError and take none."""
+        """Return a list of `count` pages. With too few free, raise PoolFullError and take none."""
         if count > len(self.free):
-            raise PoolFullError(f"The pool has {len(self.free)} free pages, but {count} are needed.")
+            raise PoolFullError(
+                f"The pool has {len(self.free)} free pages, not the {count} needed."
+            )
         return [self.free.popitem()[0] for _ in range(count)]
 
     def release(self, pages: list[int]) -> None:
-        """Make pages free. If any is not in use or is listed twice, raise ValueError and free none."""
+        """Free pages. If one is not in use or is listed twice, raise ValueError and free none."""
         in_use = {page for page in pages if 0 <= page < self.num_pages and page not in self.free}
         if len(in_use) != len(pages):
             raise ValueError(f"Pages {pages} cannot be released: not all are distinct and in use.")

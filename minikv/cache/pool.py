@@ -29,7 +29,7 @@ class Pool:
         buffers: Mapping[str, Buffer],
         device: torch.device | str = "cpu",
     ) -> None:
-        check_geometry(num_pages, page_size)
+        check_positive(num_pages=num_pages, page_size=page_size)
         if not buffers:
             raise ValueError("A pool needs at least one buffer.")
         shapes = {name: (b.layers, num_pages, page_size, *b.shape) for name, b in buffers.items()}
@@ -61,8 +61,8 @@ class Pool:
         return f"<Pool: {self.num_pages} pages of {self.page_size} tokens; {names}>"
 
 
-def check_geometry(num_pages: int, page_size: int) -> None:
-    for name, value in {"num_pages": num_pages, "page_size": page_size}.items():
+def check_positive(**counts: int) -> None:
+    for name, value in counts.items():
         if not isinstance(value, int) or value < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 

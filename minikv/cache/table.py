@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..kernels import Batch, make_batch
 from .allocator import PageAllocator
-from .pool import check_geometry
+from .pool import check_positive
 
 
 class IntegrityError(RuntimeError):
@@ -57,7 +57,7 @@ class PageTable:
         allocator: Callable[[int], PageAllocator] = PageAllocator,
         grow: Callable[..., None] = grow_tables,
     ) -> None:
-        check_geometry(num_pages, page_size)
+        check_positive(num_pages=num_pages, page_size=page_size)
         self.num_pages = num_pages
         self.page_size = page_size
         self.allocator = allocator(num_pages)

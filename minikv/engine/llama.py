@@ -1,0 +1,91 @@
+"""A Llama that knows nothing about caches: its caller supplies the attention."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, silu
+
+from .config import ModelConfig
+
+# attend(layer, q, k, v) -> out. q and out are [tokens, heads, width]; k and v are the same
+# tokens' [tokens, kv_heads, width]. q and k are already rotated for their positions.
+Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+
+# read(name, *shape) -> the weight that a Hugging Face checkpoint keeps under that name.
+ReadWeight = Callable[..., Tensor]
+
+
+class Layer(NamedTuple):
+    attention_norm: Tensor
+    qkv: Tensor  # three projections stacked, so that they take one matrix product
+    output: Tensor
+    mlp_norm: Tensor
+    gate_up: Tensor
+    down: Tensor
+
+
+class Llama:
+    def __init__(self, config: ModelConfig, read: ReadWeight) -> None:
+        self.config = config
+        shape = (config.vocab_size, config.hidden_size)
+        self.embedding = read("model.embed_tokens.weight", *shape)
+        self.layers = [_read_layer(config, read, index) for index in range(config.layers)]
+        self.norm = read("model.norm.weight", config.hidden_size)
+        self.head = self.embedding if config.tied_embeddings else read("lm_head.weight", *shape)
+        self.dtype, self.device = self.embedding.dtype, self.embedding.device
+        exponents = torch.arange(0, config.width, 2).float() / config.width
+        self.frequencies = (1.0 / config.rope_theta**exponents).to(self.device)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the weights."""
+        weights = {self.embedding, self.norm, self.head}.union(*self.layers)
+        return sum(weight.nbytes for weight in weights)
+
+    def __call__(
+        self, tokens: Tensor, positions: Tensor, attend: Attend, wanted: Tensor | None = None
+    ) -> Tensor:
+        """Return float32 logits [tokens, vocab_size], or only those of the `wanted` tokens."""
+        config = self.config
+        angles = positions.to(self.device)[:, None, None] * self.frequencies
+        cos, sin = angles.cos().to(self.dtype), angles.sin().to(self.dtype)
+        x = self.embedding[tokens.to(self.device)]
+        for index, layer in enumerate(self.layers):
+            qkv = linear(self._normalise(x, layer.attention_norm), layer.qkv)
+            qk, v = qkv.unflatten(1, (-1, config.width)).tensor_split([-config.kv_heads], dim=1)
+            q, k = rotate(qk, cos, sin).tensor_split([config.heads], dim=1)
+            x = x + linear(attend(index, q, k, v).flatten(1), layer.output)
+            gate, up = linear(self._normalise(x, layer.mlp_norm), layer.gate_up).chunk(2, dim=1)
+            x = x + linear(silu(gate) * up, layer.down)
+        if wanted is not None:
+            x = x[wanted]
+        return linear(self._normalise(x, self.norm), self.head).float()
+
+    def _normalise(self, x: Tensor, weight: Tensor) -> Tensor:
+        return weight * torch.rms_norm(x.float(), x.shape[1:], eps=self.config.norm_eps).to(x.dtype)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE: turn the pair of columns (i, i + width / 2) by its angle."""
+    a, b = x.chunk(2, dim=-1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
+
+
+def _read_layer(config: ModelConfig, read: ReadWeight, index: int) -> Layer:
+    hidden, mlp = config.hidden_size, config.mlp_size
+    q_size, kv_size = config.heads * config.width, config.kv_heads * config.width
+
+    def weight(name: str, *shape: int) -> Tensor:
+        return read(f"model.layers.{index}.{name}.weight", *shape)
+
+    sizes = {"q": q_size, "k": kv_size, "v": kv_size}
+    return Layer(
+        weight("input_layernorm", hidden),
+        torch.cat([weight(f"self_attn.{name}_proj", size, hidden) for name, size in sizes.items()]),
+        weight("self_attn.o_proj", hidden, q_size),
+        weight("post_attention_layernorm", hidden),
+        torch.cat([weight(f"mlp.{name}_proj", mlp, hidden) for name in ("gate", "up")]),
+        weight("mlp.down_proj", hidden, mlp),
+    )
