@@ -1,0 +1,60 @@
+# Every target needs only Python 3.11+ and make. To choose the Python: make PYTHON=/path/to/python
+
+BIN := .venv/bin
+BASE := .venv/.installed
+DEV := .venv/.installed-dev
+
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
+# The system's python3 is often older than one that stands beside it.
+PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14 python; do \
+	if $$name $(NEW_ENOUGH) 2>/dev/null; then echo $$name; break; fi; done)
+
+.PHONY: lab test test-slow lint lessons book
+.NOTPARALLEL:
+
+lab: $(BASE)
+	$(BIN)/python -m minikv.cli lab
+
+test: $(DEV)
+	$(BIN)/python -m pytest -n 2 -m "not slow"
+
+test-slow: $(DEV)
+	$(BIN)/python -m pytest -n 2 -m slow
+
+lint: $(DEV)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lessons: $(DEV)
+	$(BIN)/python -m minikv.course.build
+
+# The notebooks' kernel is started as plain `python`, so the environment's must come first.
+book: $(DEV)
+	$(BIN)/python -m minikv.course.build --book
+	PATH="$$PWD/$(BIN):$$PATH" jupyter-book build book/_build/source --path-output book -W -n --keep-going
+
+# `activate` is the last file that venv writes. An environment made by uv has no pip.
+define prepare
+	@test -f $(BIN)/activate && $(BIN)/python $(NEW_ENOUGH) 2>/dev/null || { \
+		python="$(PYTHON)"; \
+		"$$python" $(NEW_ENOUGH) 2>/dev/null || { \
+			echo "minikv needs Python 3.11 or newer; install one, or name it with make PYTHON=/path/to/python." >&2; \
+			exit 1; }; \
+		echo "Creating .venv. The first install takes a few minutes."; \
+		rm -f $(BIN)/python $(BIN)/python3 $(BASE) $(DEV); \
+		"$$python" -m venv .venv; }
+	@$(BIN)/python -m pip --version >/dev/null 2>&1 || $(BIN)/python -m ensurepip >/dev/null
+endef
+
+# A stamp is written only after pip has finished, so an interrupted install is taken up again.
+$(BASE): pyproject.toml
+	$(prepare)
+	$(BIN)/python -m pip install -e .
+	@touch $(BASE)
+
+$(DEV): pyproject.toml
+	$(prepare)
+	$(BIN)/python -m pip install -e ".[dev]"
+	@touch $(BASE) $(DEV)
