@@ -7,6 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..kernels.batch import check_positive
+
 
 class Buffer(NamedTuple):
     """What each token keeps in one of a pool's buffers, in each of `layers` layers."""
@@ -59,12 +61,6 @@ class Pool:
     def __repr__(self) -> str:
         names = ", ".join(self.buffers)
         return f"<Pool: {self.num_pages} pages of {self.page_size} tokens; {names}>"
-
-
-def check_positive(**counts: int) -> None:
-    for name, value in counts.items():
-        if not isinstance(value, int) or value < 1:
-            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
 def kv_bytes_per_token(layers: int, kv_heads: int, width: int, dtype: torch.dtype) -> int:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import Batch, make_batch
+from ..kernels.batch import check_positive
 from .allocator import PageAllocator
-from .pool import check_positive
 
 
 class IntegrityError(RuntimeError):

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..cache import Buffer, PageTable, Pool, PoolFullError
-from ..cache.pool import check_positive
 from ..kernels import decode_attention, extend_attention, fill_kv_cache
+from ..kernels.batch import check_positive
 from ..kernels.runtime import choose_backend
 from ..kernels.views import ceil_div
 from .llama import Llama

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..cache.pool import check_positive
+from ..kernels.batch import check_positive
 from ..kernels.runtime import choose_backend, default_device, has_bfloat16
 from ..kernels.validate import FLOATS
 from ..kernels.views import ceil_div

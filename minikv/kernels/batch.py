@@ -51,8 +51,7 @@ def make_batch(
     `query_lens` defaults to one new token a request, and `query_starts` to packing without gaps.
     Table entries beyond a request's last page are never read, so they may hold anything.
     """
-    if page_size < 1:
-        raise ValueError(f"page_size must be at least 1, not {page_size}.")
+    check_positive(page_size=page_size)
     if isinstance(block_table, Tensor):
         device = device or block_table.device
     else:
@@ -128,14 +127,26 @@ def dense_batch(requests: int, query_len: int, seq_len: int, device: torch.devic
 
 def pad_rows(rows: Sequence[Sequence[int]]) -> Tensor:
     """Stack lists of pages into a table, filling the short ones up with -1."""
-    columns = max(map(len, rows), default=0)
-    padded = [[*row, *[-1] * (columns - len(row))] for row in rows]
-    return torch.tensor(padded) if columns else torch.empty(len(rows), 0, dtype=torch.int64)
+    try:
+        columns = max(map(len, rows), default=0)
+        padded = [[*row, *[-1] * (columns - len(row))] for row in rows]
+        return torch.tensor(padded) if columns else torch.empty(len(rows), 0, dtype=torch.int64)
+    except (TypeError, ValueError, RuntimeError):
+        raise ValueError("block_table must hold a list of pages for each request.") from None
+
+
+def check_positive(**counts: int) -> None:
+    for name, value in counts.items():
+        if not isinstance(value, int) or value < 1:
+            raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
 def host_integers(name: str, values: Integers, dims: int = 1) -> Tensor:
     """Return `values` as an int64 tensor on the host, refusing any other kind of number."""
-    tensor = torch.as_tensor(values)
+    try:
+        tensor = values if isinstance(values, Tensor) else torch.as_tensor(values)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(f"{name} must be a tensor or a list of integers.") from None
     if tensor.numel() and tensor.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"{name} must hold int32 or int64 integers, not {tensor.dtype}.")
     if tensor.dim() != dims:

@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from numbers import Real
 
 import torch
 from torch import Tensor
@@ -24,7 +25,7 @@ from .runtime import INTERPRETED, BackendError, choose_backend, triton
 from .scoring import Scoring
 from .tuning import MAX_SPLITS
 from .twins import Attention, store_twin
-from .validate import cache_axes, check_batch, check_device, check_tensors
+from .validate import cache_axes, check_batch, check_device, check_tensors, require_tensor
 
 
 def fill_kv_cache(
@@ -68,6 +69,7 @@ def store_kv(
     refused only when `slots` is on the CPU, and skipped otherwise.
     """
     _check_new_tokens(k, v, k_cache, v_cache)
+    require_tensor("slots", slots)
     if slots.dtype not in (torch.int32, torch.int64):
         raise TypeError(f"slots must be int32 or int64, not {slots.dtype}.")
     if slots.shape != k.shape[:1]:
@@ -104,8 +106,10 @@ def decode_attention(
     _check_paged(q, k_cache, v_cache, batch)
     if batch.max_query_len > 1:
         raise ValueError(f"Decode takes one new token a request, not {batch.max_query_len}.")
-    if num_splits is not None and not 1 <= num_splits <= MAX_SPLITS:
-        raise ValueError(f"num_splits must be from 1 to {MAX_SPLITS}, not {num_splits}.")
+    if num_splits is not None and not (
+        isinstance(num_splits, int) and 1 <= num_splits <= MAX_SPLITS
+    ):
+        raise ValueError(f"num_splits must be from 1 to {MAX_SPLITS}, not {num_splits!r}.")
     scoring = _scoring(q, scale, logit_cap, causal=False)
     launch = partial(launch_decode, num_splits=num_splits)
     return _attend(launch, q, k_cache, v_cache, batch, scoring, parts, backend)
@@ -176,9 +180,11 @@ def merge_attention(
 
     out_a, out_b: [..., heads, width]. lse_a, lse_b: [..., heads], float32.
     """
+    require_tensor("out_a", out_a)
     axes = (*(f"axis {i}" for i in range(out_a.dim() - 2)), "heads", "width")
     check_tensors(out_a=(out_a, axes), out_b=(out_b, axes))
     for name, given in {"lse_a": lse_a, "lse_b": lse_b}.items():
+        require_tensor(name, given)
         if given.shape != out_a.shape[:-1]:
             raise ValueError(f"{name} must be {list(out_a.shape[:-1])}, not {list(given.shape)}.")
         if given.dtype != torch.float32:
@@ -240,10 +246,10 @@ def _check_paged(q: Tensor, k_cache: Tensor, v_cache: Tensor, batch: Batch) -> N
 
 
 def _scoring(q: Tensor, scale: float | None, cap: float | None, causal: bool) -> Scoring:
-    if scale is not None and not math.isfinite(scale):
-        raise ValueError(f"scale must be a finite number, not {scale}.")
-    if cap is not None and not 0 < cap < math.inf:
-        raise ValueError(f"logit_cap must be a positive number or None, not {cap}.")
+    if scale is not None and not (isinstance(scale, Real) and math.isfinite(scale)):
+        raise ValueError(f"scale must be a finite number, not {scale!r}.")
+    if cap is not None and not (isinstance(cap, Real) and 0 < cap < math.inf):
+        raise ValueError(f"logit_cap must be a positive number or None, not {cap!r}.")
     scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
     return Scoring(scale, None if cap is None else float(cap), bool(causal))
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, Literal, NoReturn
 
+import numpy
 import torch
 
 Backend = Literal["triton", "torch"]
@@ -21,6 +22,10 @@ IMPORTED_TOO_EARLY = (
 NO_INTERPRETER = (
     "Triton needs tensors on a CUDA device or its interpreter; "
     "set TRITON_INTERPRET=1 before Python starts, or use MINIKV_BACKEND=torch."
+)
+NUMPY_TOO_NEW = (
+    "The interpreter of Triton 3.6 cannot run loops under NumPy 2.4 or later; "
+    "run `pip install 'numpy<2.4'`, or upgrade torch and Triton."
 )
 
 
@@ -59,9 +64,16 @@ def triton_obstacle(device: torch.device) -> str | None:
     """Say why Triton kernels cannot run on tensors on `device`, or return None if they can."""
     if not HAVE_TRITON:
         return NO_TRITON
-    if INTERPRETED or device.type == "cuda":
+    if INTERPRETED:
+        clash = _release(triton.__version__) < (3, 7) and _release(numpy.__version__) >= (2, 4)
+        return NUMPY_TOO_NEW if clash else None
+    if device.type == "cuda":
         return None
     return IMPORTED_TOO_EARLY if _too_late and not torch.cuda.is_available() else NO_INTERPRETER
+
+
+def _release(version: str) -> tuple[int, ...]:
+    return tuple(map(int, version.split(".")[:2]))
 
 
 def choose_backend(device: torch.device, backend: str | None = None) -> Backend:

@@ -9,6 +9,11 @@ from .runtime import has_bfloat16
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 
 
+def require_tensor(name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}.")
+
+
 def check_tensors(**named: tuple[Tensor, tuple[str, ...]]) -> None:
     """Each value is a tensor and the names of its axes. Axes of one name must agree in size.
 
@@ -17,8 +22,7 @@ def check_tensors(**named: tuple[Tensor, tuple[str, ...]]) -> None:
     sizes: dict[str, tuple[str, int]] = {}
     first_name, (first, _) = next(iter(named.items()))
     for name, (tensor, axes) in named.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}.")
+        require_tensor(name, tensor)
         if tensor.dim() != len(axes):
             raise ValueError(f"{name} must be [{', '.join(axes)}], not {list(tensor.shape)}.")
         if tensor.dtype not in FLOATS:
