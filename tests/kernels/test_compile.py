@@ -1,0 +1,58 @@
+"""Every kernel compiles for every supported card and fits it. No GPU is needed."""
+
+import ast
+import json
+
+import pytest
+
+from minikv.kernels.offline import CARDS
+from tests.oracle import ROOT, run_python
+
+pytest.importorskip("triton")
+
+KERNELS = {
+    "fill_both",
+    "store_kernel",
+    "decode_kernel",
+    "merge_splits_kernel",
+    "extend_kernel",
+    "merge_kernel",
+}
+TARGETS = [
+    (card, dtype)
+    for card in CARDS
+    for dtype in ("float32", "float16", "bfloat16")
+    if (card, dtype) != ("T4", "bfloat16")
+]
+
+
+def assert_compiles_and_fits(card, dtype, widths, cache):
+    arguments = ("-m", "tests.kernels.compile_probe", card, dtype, *widths)
+    report = json.loads(run_python(*arguments, TRITON_INTERPRET="0", TRITON_CACHE_DIR=str(cache)))
+    assert list(report) == widths
+    for width, compiled in report.items():
+        assert {kernel["name"] for kernel in compiled} == KERNELS
+        for kernel in compiled:
+            assert kernel["sm"] == CARDS[card].capability
+            assert kernel["shared"] <= CARDS[card].shared_memory, (width, kernel)
+
+
+def test_the_matrix_names_every_card_and_every_kernel_that_is_launched():
+    launched = {
+        ast.unparse(node.func.value)
+        for path in (ROOT / "minikv" / "kernels").glob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)
+    }
+    assert launched == KERNELS
+    assert [card.capability for card in CARDS.values()] == [75, 80, 89, 90]
+
+
+def test_one_slice_of_the_matrix(tmp_path):
+    assert_compiles_and_fits("H100", "bfloat16", ["64"], tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("card", "dtype"), TARGETS)
+def test_the_whole_matrix(card, dtype, tmp_path):
+    assert_compiles_and_fits(card, dtype, ["64", "128", "256", "37"], tmp_path)
