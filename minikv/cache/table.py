@@ -86,7 +86,7 @@ class PageTable:
     def truncate(self, request: int, seq_len: int) -> None:
         """Keep a request's first `seq_len` tokens, and free the pages that hold none of them."""
         self._require(request)
-        if not 0 <= seq_len <= self.seq_lens[request]:
+        if not isinstance(seq_len, int) or not 0 <= seq_len <= self.seq_lens[request]:
             raise ValueError(
                 f"Request {request} has {self.seq_lens[request]} tokens and cannot keep {seq_len}."
             )
@@ -102,8 +102,10 @@ class PageTable:
 
     def batch(self, counts: Mapping[int, int], device: torch.device | str = "cpu") -> Batch:
         """Describe these requests to the kernels; the last `counts[request]` tokens are new."""
-        for request in counts:
+        for request, count in counts.items():
             self._require(request)
+            if count > (held := self.seq_lens[request]):
+                raise ValueError(f"Request {request} has {held} tokens, so {count} cannot be new.")
         rows = [self.pages[request] for request in counts]
         seq_lens = [self.seq_lens[request] for request in counts]
         return make_batch(rows, seq_lens, self.page_size, list(counts.values()), device=device)
