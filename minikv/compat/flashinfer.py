@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import Batch, decode_attention, extend_attention, make_batch
-from ..kernels.batch import host_integers
-from ..kernels.validate import FLOATS
+from ..kernels.batch import check_positive, host_integers
+from ..kernels.validate import FLOATS, require_tensor
 
 __all__ = ["BatchDecodeWithPagedKVCacheWrapper", "BatchPrefillWithPagedKVCacheWrapper"]
 
@@ -26,6 +26,7 @@ class _PagedWrapper:
         """The workspace only names the device; minikv allocates its own scratch memory."""
         if kv_layout not in ("NHD", "HND"):
             raise ValueError(f"kv_layout must be 'NHD' or 'HND', not {kv_layout!r}.")
+        require_tensor("workspace", workspace)
         self._device = workspace.device
         self._layout = kv_layout
         self._plan: _Plan | None = None
@@ -42,7 +43,10 @@ class _PagedWrapper:
         sizes: tuple[int, int, int, int],
     ) -> None:
         heads, kv_heads, width, page_size = sizes
-        if kv_heads < 1 or heads % kv_heads:
+        check_positive(
+            num_qo_heads=heads, num_kv_heads=kv_heads, head_dim=width, page_size=page_size
+        )
+        if heads % kv_heads:
             raise ValueError(f"{heads} query heads cannot be shared among {kv_heads} KV heads.")
         indices = host_integers("kv_indices", kv_indices)
         last = host_integers("kv_last_page_len", kv_last_page_len)
@@ -64,18 +68,22 @@ class _PagedWrapper:
         plan = self._plan
         if plan is None:
             raise RuntimeError("Call begin_forward before forward.")
+        require_tensor("q", q)
         if q.shape != plan.q_shape:
             raise ValueError(f"q is {list(q.shape)}, but the plan is for {list(plan.q_shape)}.")
         if isinstance(kv_data, Tensor):
             if kv_data.dim() not in (4, 5) or kv_data.shape[1] != 2:
                 raise ValueError(f"kv_data must be [pages, 2, ...], not {list(kv_data.shape)}.")
             kv_data = (kv_data[:, 0], kv_data[:, 1])
+        elif not isinstance(kv_data, tuple | list) or len(kv_data) != 2:
+            raise TypeError("kv_data must be a tensor or a (K, V) pair.")
         k, v = (self._as_nhd(cache) for cache in kv_data)
         if k.shape[2] != plan.kv_heads:
             raise ValueError(f"kv_data has {k.shape[2]} heads, but the plan {plan.kv_heads}.")
         return q, k, v, plan.batch
 
     def _as_nhd(self, cache: Tensor) -> Tensor:
+        require_tensor("Each of K and V", cache)
         if cache.dim() == 3:  # at page size 1, that axis may be left out
             return cache[:, None]
         if cache.dim() != 4:

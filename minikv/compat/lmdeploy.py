@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from .. import kernels
+from ..kernels.validate import require_tensor
 
 __all__ = ["fill_kv_cache"]
 
@@ -23,6 +24,7 @@ def fill_kv_cache(
     `kv_seq_length` includes the new tokens. The launch is sized from `q_seq_length` itself, so a
     `max_q_seq_length` that is too small cannot drop tokens.
     """
+    require_tensor("k_caches", k_caches)
     if k_caches.dim() != 4:
         shape = list(k_caches.shape)
         raise ValueError(f"k_caches must be [blocks, block_size, heads, width], not {shape}.")

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..kernels import Batch, decode_attention, extend_attention, make_batch, merge_attention
-from ..kernels.batch import host_integers, largest
-from ..kernels.validate import check_tensors
+from ..kernels.batch import check_positive, host_integers, largest
+from ..kernels.validate import check_tensors, require_tensor
 
 __all__ = [
     "decode_attention_fwd",
@@ -92,6 +92,8 @@ def redundant_attention(
     firsts, seq_lens, prefix = _per_request(
         b_start_loc=b_start_loc, b_seq_len=b_seq_len, b_seq_len_prefix=b_seq_len_prefix
     )
+    if ((prefix < 0) | (prefix > seq_lens)).any():
+        raise ValueError("b_seq_len_prefix must be from 0 to b_seq_len.")
     batch = _consecutive(firsts, seq_lens, seq_lens - prefix, None, q_extend.device)
     caches = (k_buffer[:, None], v_buffer[:, None])
     out, _ = extend_attention(q_extend, *caches, batch, backend="torch")
@@ -125,6 +127,7 @@ def decode_attention_fwd(
 
 def should_use_tensor_core(kv_dtype: torch.dtype, num_q_heads: int, num_kv_heads: int) -> bool:
     """A speed hint for FlashInfer's decode: true for fp8, or 16 bits and groups of four or more."""
+    check_positive(num_q_heads=num_q_heads, num_kv_heads=num_kv_heads)
     if kv_dtype in (torch.float8_e4m3fn, torch.float8_e5m2):
         return True
     return kv_dtype in (torch.float16, torch.bfloat16) and num_q_heads // num_kv_heads >= 4
@@ -148,6 +151,7 @@ def _per_request(**named: Tensor) -> list[Tensor]:
 
 def _table(req_to_token: Tensor, b_req_idx: Tensor, seq_lens: Tensor) -> Tensor:
     rows = host_integers("b_req_idx", b_req_idx)
+    require_tensor("req_to_token", req_to_token)
     if req_to_token.dim() != 2:
         raise ValueError(f"req_to_token must be [rows, tokens], not {list(req_to_token.shape)}.")
     if ((rows < 0) | (rows >= len(req_to_token))).any():
