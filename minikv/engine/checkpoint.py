@@ -18,6 +18,8 @@ INDEX = "model.safetensors.index.json"
 
 def find_model(name: str | Path, *, download: bool = True) -> Path:
     """Return the folder that holds a model. A model that is already here needs no network."""
+    if not isinstance(name, str | Path):
+        raise TypeError(f"model must be a name or a folder, not {type(name).__name__}.")
     folder = Path(name).expanduser()
     if folder.is_dir():
         return folder
@@ -91,15 +93,17 @@ def load_tokenizer(folder: Path) -> Any:
     try:
         return AutoTokenizer.from_pretrained(folder)
     except Exception as error:  # the tokenizers library raises a bare Exception
-        reason = str(error).strip().partition("\n")[0]
-        raise ModelError(f"The tokenizer in {folder} cannot be read: {reason}") from None
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise ModelError(f"The tokenizer in {folder} cannot be read: {reason}.") from None
 
 
 def _shards(folder: Path) -> list[Path]:
     if not (folder / INDEX).exists():
         return [folder / "model.safetensors"]
-    names = _read_json(folder / INDEX).get("weight_map", {}).values()
-    return [folder / name for name in sorted(set(names))]
+    files = _read_json(folder / INDEX).get("weight_map")
+    if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
+        raise ModelError(f"{folder / INDEX} must have a weight_map from names to files.")
+    return [folder / name for name in sorted(set(files.values()))]
 
 
 def _read_json(path: Path) -> dict[str, Any]:

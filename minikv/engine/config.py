@@ -45,6 +45,8 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
         raise ModelError(f"minikv runs LlamaForCausalLM, not {names[0]} (model_type {kind!r}).")
     # transformers 4 calls this block rope_scaling, and transformers 5 rope_parameters.
     rope = settings.get("rope_scaling") or settings.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        rope = {"rope_type": rope}
     variant = rope.get("rope_type", rope.get("type", "default"))
     if variant != "default":
         raise ModelError(f"minikv does not implement the RoPE variant {variant!r}.")
@@ -59,18 +61,34 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
             raise ModelError(f"config.json must give {name} as a positive integer, not {value!r}.")
         return value
 
-    heads, stop = size("num_attention_heads"), settings.get("eos_token_id", ())
+    def number(name: str, default: float) -> float:
+        value = settings.get(name, default)
+        if not isinstance(value, int | float) or not value > 0:
+            raise ModelError(f"config.json must give {name} as a positive number, not {value!r}.")
+        return value
+
+    heads = size("num_attention_heads")
+    kv_heads = size("num_key_value_heads", heads)
+    width = size("head_dim", size("hidden_size") // heads)
+    if heads % kv_heads:
+        raise ModelError(f"{heads} query heads cannot be shared among {kv_heads} KV heads.")
+    if width % 2:
+        raise ModelError(f"RoPE needs an even head_dim, not {width}.")
+    stop = settings.get("eos_token_id", [])
+    stop_tokens = tuple(stop) if isinstance(stop, list) else (stop,)
+    if not all(isinstance(token, int) for token in stop_tokens):
+        raise ModelError(f"eos_token_id must be a token id or a list of them, not {stop!r}.")
     return ModelConfig(
         layers=size("num_hidden_layers"),
         heads=heads,
-        kv_heads=size("num_key_value_heads", heads),
-        width=size("head_dim", size("hidden_size") // heads),
+        kv_heads=kv_heads,
+        width=width,
         hidden_size=size("hidden_size"),
         mlp_size=size("intermediate_size"),
         vocab_size=size("vocab_size"),
         context=size("max_position_embeddings", 2048),
-        rope_theta=settings.get("rope_theta", 10_000.0),
-        norm_eps=settings.get("rms_norm_eps", 1e-6),
+        rope_theta=number("rope_theta", 10_000.0),
+        norm_eps=number("rms_norm_eps", 1e-6),
         tied_embeddings=settings.get("tie_word_embeddings", False),
-        stop_tokens=(stop,) if isinstance(stop, int) else tuple(stop),
+        stop_tokens=stop_tokens,
     )

@@ -1,6 +1,7 @@
 """The engine: a model, a pool and a page table, working on token ids."""
 
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence, Sized
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -51,7 +52,7 @@ class Engine:
         if not new_tokens:
             raise ValueError("A step needs at least one request.")
         for request, tokens in new_tokens.items():
-            self._check_tokens(tokens, self.table.seq_lens.get(request, 0) + len(tokens))
+            self._check_tokens(tokens, self.table.seq_lens.get(request, 0))
         counts = {request: len(tokens) for request, tokens in new_tokens.items()}
         self.table.extend(counts)
         try:
@@ -75,9 +76,9 @@ class Engine:
         the iterator ends or is closed.
         """
         check_positive(max_new_tokens=max_new_tokens, chunk_size=chunk_size)
-        length = len(prompt) + max_new_tokens - 1  # the last token is never fed back
-        self._check_tokens(prompt, length)
-        needed = ceil_div(length, self.table.page_size)
+        fed_back = max_new_tokens - 1  # the last token never is
+        self._check_tokens(prompt, fed_back)
+        needed = ceil_div(len(prompt) + fed_back, self.table.page_size)
         if needed > (free := len(self.table.allocator.free_pages())):
             raise PoolFullError(
                 f"{len(prompt)} prompt tokens and {max_new_tokens} new ones need {needed} pages, "
@@ -118,12 +119,16 @@ class Engine:
         positions = self.parts.packed_positions(seq_lens, list(counts.values()))
         return self.model(tokens, positions, attend, batch.query_starts + batch.query_lens - 1)
 
-    def _check_tokens(self, tokens: Sequence[int], length: int) -> None:
+    def _check_tokens(self, tokens: Sequence[int], others: int) -> None:
+        """`others` more tokens must fit in the context beside these."""
         config = self.model.config
+        if not isinstance(tokens, Sized):
+            raise TypeError(f"Tokens must come as a list of ids, not {type(tokens).__name__}.")
         if not len(tokens):
             raise ValueError("The prompt is empty: a request needs at least one token.")
         for token in tokens:
-            if not hasattr(token, "__index__") or not 0 <= token < config.vocab_size:
-                raise ValueError(f"{token!r} is not a token id from 0 to {config.vocab_size - 1}.")
-        if length > config.context:
+            number = token.tolist() if isinstance(token, Tensor) else token
+            if not isinstance(number, Integral) or not 0 <= int(number) < config.vocab_size:
+                raise ValueError(f"{number!r} is not a token id from 0 to {config.vocab_size - 1}.")
+        if (length := len(tokens) + others) > config.context:
             raise ValueError(f"{length} tokens exceed the model's context of {config.context}.")

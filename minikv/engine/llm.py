@@ -1,5 +1,6 @@
 """Text in, text out."""
 
+import re
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -37,27 +38,31 @@ class Generation:
 
     def __iter__(self) -> Iterator[str]:
         start = time.perf_counter()
+        held: list[int] = []  # a character may span tokens, so they wait until it is complete
         with closing(self._pending):
             for token in self._pending:
                 self.tokens.append(token)
                 self.seconds.append(time.perf_counter() - start)
-                # A character may span tokens, so hold back one that is still incomplete.
-                yield from self._catch_up(self._decode().rstrip("\N{REPLACEMENT CHARACTER}"))
-        yield from self._catch_up(self._decode())
+                held.append(token)
+                if not (piece := self._decode(held)).endswith("\N{REPLACEMENT CHARACTER}"):
+                    held.clear()
+                    yield from self._emit(piece)
+        yield from self._emit(self._decode(held))
 
-    def _decode(self) -> str:
-        # Some tokenizers drop a text's first space, so decode behind the end of the prompt.
-        lead = self.prompt[-4:]
+    def _decode(self, tokens: list[int]) -> str:
+        # Some tokenizers drop a text's first space, so decode behind a letter. The text so far
+        # would not do: Llama 2's tokenizer garbles a whole run of byte tokens if one is amiss.
+        lead = self._tokenizer.encode("a", add_special_tokens=False)
         before, after = (
             self._tokenizer.decode(
                 ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
-            for ids in (lead, lead + self.tokens)
+            for ids in (lead, lead + tokens)
         )
         return after[len(before) :]
 
-    def _catch_up(self, text: str) -> Iterator[str]:
-        if piece := text[len(self.text) :]:
+    def _emit(self, piece: str) -> Iterator[str]:
+        if piece:
             self.text += piece
             yield piece
 
@@ -136,12 +141,12 @@ class LLM:
 def _choose_device(wanted: torch.device | str | None) -> torch.device:
     if wanted is None:
         return default_device()
-    if str(wanted).partition(":")[0] not in ("cpu", "cuda"):
+    # Checked as text, because torch keeps the index in one byte: to it, cuda:256 is cuda:0.
+    if not (match := re.fullmatch(r"(cpu|cuda)(?::(0|[1-9][0-9]*))?", str(wanted))):
         raise ValueError(f"device must be 'cpu' or 'cuda', not {wanted!r}.")
-    device = torch.device(wanted)
-    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"This machine has no device {device}.")
-    return device
+    if int(match[2] or 0) >= (torch.cuda.device_count() if match[1] == "cuda" else 1):
+        raise ValueError(f"This machine has no device {wanted}.")
+    return torch.device(wanted)
 
 
 def _choose_dtype(wanted: torch.dtype | None, device: torch.device) -> torch.dtype:

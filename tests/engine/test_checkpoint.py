@@ -1,0 +1,196 @@
+"""Checkpoints are read as transformers reads them, or refused by name."""
+
+import json
+
+import huggingface_hub
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from minikv import LLM
+from minikv.engine import ModelError
+from minikv.engine.checkpoint import find_model, load_config
+from tests.engine.models import assert_logits, edit_json, logits_of, reference_llama, token_ids
+from tests.oracle import refused
+
+
+def assert_runs_like(folder, reference):
+    engine, tokens = LLM(folder, dtype=torch.float32, cache_tokens=32).engine, token_ids(12)
+    assert_logits(engine.step({engine.table.add(): tokens})[0], logits_of(reference, tokens)[-1])
+
+
+@pytest.fixture
+def shards(reference, folder):
+    (folder / "model.safetensors").unlink()
+    reference.save_pretrained(folder, max_shard_size="60KB")
+    return sorted(folder.glob("*.safetensors"))
+
+
+def test_sharded_weights(reference, folder, shards):
+    assert len(shards) > 3
+    assert_runs_like(folder, reference)
+
+
+def test_a_missing_shard_is_named(folder, shards):
+    shards[1].unlink()
+    with refused(ModelError, f"The weights in {shards[1]} cannot be read"):
+        LLM(folder)
+
+
+@pytest.mark.parametrize("weight_map", [None, ["a"], {"a": 1}], ids=repr)
+def test_a_broken_index(folder, shards, weight_map):
+    edit_json(folder / "model.safetensors.index.json", weight_map=weight_map)
+    with refused(ModelError, "must have a weight_map from names to files"):
+        LLM(folder)
+
+
+def test_tied_embeddings_and_the_defaults_of_an_old_config(folder):
+    reference = reference_llama(tie_word_embeddings=True, num_key_value_heads=6, head_dim=8)
+    reference.save_pretrained(folder)
+    old = {"rope_parameters": None, "rope_scaling": None, "rope_theta": 500.0}
+    edit_json(folder / "config.json", head_dim=None, num_key_value_heads=None, **old)
+    assert "lm_head.weight" not in load_file(folder / "model.safetensors")
+    assert_runs_like(folder, reference)
+
+
+def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
+    edit_json(folder / "config.json", eos_token_id=3)
+    assert load_config(folder).stop_tokens == (3,)
+    edit_json(folder / "generation_config.json", eos_token_id=[4, 5])
+    assert load_config(folder).stop_tokens == (4, 5)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}, "not Qwen2ForCausalLM"),
+        ({"model_type": "mistral", "architectures": None}, "not mistral"),
+        ({"architectures": ["LlamaForTokenClassification"]}, "not LlamaForTokenClassification"),
+        ({"rope_parameters": {"rope_type": "llama3", "factor": 8.0}}, "RoPE variant 'llama3'"),
+        ({"rope_scaling": {"rope_type": "yarn"}}, "RoPE variant 'yarn'"),
+        ({"rope_scaling": {"type": "linear"}}, "RoPE variant 'linear'"),
+        ({"rope_scaling": "dynamic"}, "RoPE variant 'dynamic'"),
+        ({"rope_parameters": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor = 0.5"),
+        ({"rope_interleaved": True}, "rope_interleaved = True"),
+        ({"hidden_act": "gelu"}, "hidden_act = 'gelu'"),
+        ({"attention_bias": True}, "attention_bias = True"),
+        ({"mlp_bias": True}, "mlp_bias = True"),
+        ({"sliding_window": 16}, "sliding_window = 16"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config = {'bits': 4}"),
+        ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map = "),
+        ({"num_hidden_layers": None}, "num_hidden_layers as a positive integer, not None"),
+        ({"num_key_value_heads": 4}, "6 query heads cannot be shared among 4 KV heads"),
+        ({"head_dim": 23}, "RoPE needs an even head_dim, not 23"),
+        ({"rms_norm_eps": "small"}, "rms_norm_eps as a positive number, not 'small'"),
+        ({"rope_parameters": {"rope_theta": 0}}, "rope_theta as a positive number, not 0"),
+        ({"eos_token_id": "</s>"}, "eos_token_id must be a token id or a list of them"),
+        ({"num_hidden_layers": 3}, "lacks model.layers.2."),
+        ({"num_hidden_layers": 1}, "holds model.layers.1."),
+        ({"vocab_size": 300}, "is [256, 48]; config.json implies [300, 48]"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_config_that_would_run_wrongly(folder, changes, words):
+    edit_json(folder / "config.json", **changes)
+    with refused(ModelError, words):
+        LLM(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "words"),
+    [
+        ("model.norm.weight", torch.int8, "is quantised (torch.int8)"),
+        ("model.norm.weight", torch.float8_e4m3fn, "is quantised (torch.float8_e4m3fn)"),
+        ("model.layers.0.self_attn.q_proj.bias", torch.float32, "a plain Llama would ignore"),
+    ],
+)
+def test_weights_that_would_run_wrongly(folder, name, dtype, words):
+    path = folder / "model.safetensors"
+    weights = {key: weight.clone() for key, weight in load_file(path).items()}
+    save_file(weights | {name: torch.ones(48).to(dtype)}, path)
+    with refused(ModelError, words):
+        LLM(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "words"),
+    [
+        ("config.json", None, "config.json cannot be read"),
+        ("config.json", "{", "config.json is not valid JSON"),
+        ("config.json", "[]", "config.json must hold a JSON object"),
+        ("model.safetensors", None, "model.safetensors cannot be read"),
+        ("model.safetensors", "cut short", "model.safetensors cannot be read"),
+        ("tokenizer.json", None, "holds no tokenizer.json"),
+        ("tokenizer.json", "{", "The tokenizer in"),
+    ],
+)
+def test_a_missing_or_damaged_file(folder, name, contents, words):
+    (folder / name).unlink()
+    if contents:
+        (folder / name).write_text(contents)
+    with refused(ModelError, words):
+        LLM(folder)
+
+
+class Hub:
+    """Stands in for the Hugging Face Hub. It has one model, and lists what it is asked to send."""
+
+    def __init__(self, folder):
+        self.folder, self.cached, self.online, self.sent = folder, False, True, []
+
+    def hf_hub_download(self, name, file):
+        if not self.online:
+            raise ConnectionError("A long story.\nOn many lines.")
+        self.sent.append(file)
+        return str(self.folder / file)
+
+    def snapshot_download(self, name, allow_patterns, local_files_only=False):
+        if not local_files_only:
+            self.hf_hub_download(name, "everything")
+        elif not self.cached:
+            raise FileNotFoundError(name)
+        return str(self.folder)
+
+
+@pytest.fixture
+def hub(folder, monkeypatch):
+    hub = Hub(folder)
+    for name in ("hf_hub_download", "snapshot_download"):
+        monkeypatch.setattr(huggingface_hub, name, getattr(hub, name))
+    return hub
+
+
+def test_a_model_is_downloaded_once(hub):
+    with refused(ModelError, "some/llama has not been downloaded yet"):
+        find_model("some/llama", download=False)
+    assert find_model("some/llama") == hub.folder
+    hub.cached = True
+    assert find_model("some/llama") == hub.folder
+    assert hub.sent == ["config.json", "everything"]
+
+
+def test_a_download_that_was_cut_short_is_resumed(hub):
+    hub.cached = True
+    (hub.folder / "model.safetensors").unlink()
+    find_model("some/llama")
+    assert "everything" in hub.sent
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
+    (hub.folder / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
+    with refused(ModelError, "not gpt2"):
+        LLM("some/gpt")
+    assert hub.sent == ["config.json"]
+
+
+def test_a_model_that_cannot_be_had(hub):
+    hub.online = False
+    with refused(ModelError, "'some/llama' is not a folder and could not be downloaded"):
+        LLM("some/llama")
+
+
+def test_a_path_that_is_no_folder_is_not_looked_up(hub):
+    for path in (hub.folder / "gone", "./gone", str(hub.folder / "config.json")):
+        with refused(ModelError, f"{path} is not a folder"):
+            LLM(path)
+    assert hub.sent == []
