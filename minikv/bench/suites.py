@@ -56,7 +56,8 @@ def _fill(work: Workload) -> tuple[Callable[[], object], peers.Calls]:
     fill_kv_cache(work.k, work.v, expected[0], expected[1], work.batch, backend="torch")
     ours = partial(fill_kv_cache, work.k, work.v, *caches, work.batch)
     others = peers.fill_peers(work)
-    for name, call in {"minikv": ours, **others}.items():
+    contenders: peers.Calls = {"minikv": ours, **others}
+    for name, call in contenders.items():
         for cache, old in zip(caches, before, strict=True):
             cache.copy_(old)
         call()

@@ -26,7 +26,8 @@ class Shape(NamedTuple):
 
     def shrunk(self) -> "Shape":
         """Return a shape of the same kind that a CPU gets through in a moment."""
-        new, total = ceil_div(self.new, 16), ceil_div(self.total, 16)
+        new = max(ceil_div(self.new, 16), min(self.new, 2))  # one new token would be a decode
+        total = ceil_div(self.total, 16)
         return self._replace(requests=min(self.requests, 2), new=new, total=total)
 
 

@@ -1,7 +1,7 @@
 """Launch settings, from short rules on the shape and the card. Nothing is tuned at run time."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
 
 @cache
 def card_of(device: torch.device) -> Card:
-    card = torch.cuda.get_device_properties(device)
+    card: Any = torch.cuda.get_device_properties(device)  # torch's stubs lack the opt-in field
     memory = card.shared_memory_per_block_optin
     return Card(10 * card.major + card.minor, card.multi_processor_count, memory)
 
