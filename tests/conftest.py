@@ -3,7 +3,6 @@ import os
 import pytest
 import torch
 
-import minikv  # noqa: F401  (first, so that it can switch Triton's interpreter on)
 from minikv.kernels.runtime import default_device, triton_obstacle
 
 if "PYTEST_XDIST_WORKER" in os.environ:

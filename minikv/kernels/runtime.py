@@ -17,7 +17,7 @@ NO_TRITON = (
 )
 IMPORTED_TOO_EARLY = (
     "Triton was imported before minikv could switch its interpreter on; "
-    "restart Python and import minikv first, or set TRITON_INTERPRET=1."
+    "restart Python and import minikv.kernels first, or set TRITON_INTERPRET=1."
 )
 NO_INTERPRETER = (
     "Triton needs tensors on a CUDA device or its interpreter; "
