@@ -1,0 +1,5 @@
+"""The `minikv` command."""
+
+from .entry import main
+
+__all__ = ["main"]

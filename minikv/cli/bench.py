@@ -1,0 +1,70 @@
+"""`minikv bench`: run the suites, and show and save their figures."""
+
+import json
+import os
+from pathlib import Path
+
+import torch
+from rich import box
+from rich.table import Table
+
+from ..bench.peers import have_flashinfer
+from ..bench.report import describe_machine, mean_speed, table_cells
+from ..bench.suites import Row, run_suites
+from ..kernels.runtime import choose_backend, default_device
+from .console import note, results
+
+ASCII = str.maketrans("µ×", "ux")
+
+
+def run(suites: list[str], file: Path | None) -> None:
+    device = default_device()
+    backend, machine = choose_backend(device), describe_machine(device)
+    if file is not None:
+        file = file.expanduser()
+        _try_writing(file)
+    rows = []
+    for row in run_suites(suites, device):
+        note(f"Timed {row['suite']}, {row['case']}, beside {row['peer']}.")
+        rows.append(row)
+    try:  # first the file, which a closed pipe must not cost; then the tables, even on a full disk
+        if file is not None:
+            record = json.dumps({"machine": machine, "rows": rows}, indent=1)
+            file.write_text(record + "\n", encoding="utf-8")
+    finally:
+        _show(rows, f"{machine['device']}, {rows[0]['dtype']}, {backend} back end.", device)
+
+
+def _try_writing(file: Path) -> None:
+    """Raise now if `file` cannot be written, and leave it as it was."""
+    existed = os.path.lexists(file)
+    try:
+        file.open("ab").close()
+    except OSError as error:
+        raise ValueError(f"{file} cannot be written: {error.strerror}.") from None
+    if not existed:
+        file.unlink()
+
+
+def _show(rows: list[Row], title: str, device: torch.device) -> None:
+    console = results()
+    spelling = ASCII if console.options.ascii_only else {}
+    console.print(title)
+    if device.type == "cuda":
+        console.print("Times are of CUDA graphs with L2 flushed; eager times include launching.")
+    else:
+        console.print("With no GPU the shapes are shrunk, and the times say nothing about one.")
+    if not have_flashinfer(device):
+        console.print("FlashInfer is not available, so the peer is torch (SDPA for attention).")
+    for suite in dict.fromkeys(row["suite"] for row in rows):
+        header, *lines = (
+            [c.translate(spelling) for c in line] for line in table_cells(rows, suite)
+        )
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+        for index, name in enumerate(header):
+            table.add_column(name, justify="left" if index < 2 else "right")
+        for line in lines:
+            table.add_row(*line)
+        mean = f"{suite}: {mean_speed(rows, suite):.2f}× the best peer's speed (geometric mean)"
+        console.print(f"\n{mean}".translate(spelling), style="bold")
+        console.print(table)

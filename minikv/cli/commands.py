@@ -1,0 +1,140 @@
+"""The commands and their flags. Each imports its code when it runs: torch alone takes seconds."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from .console import results
+
+WORK = Path("work")
+MAX_PAGE_SIZE = 65_536  # the pool holds at least one page, so a stray digit could fill the memory
+
+app = typer.Typer(
+    help="A course on the KV cache of LLM engines, and the small engine that it builds.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Dtype(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT16 = "float16"
+    BFLOAT16 = "bfloat16"
+
+
+@app.command(context_settings={"ignore_unknown_options": True})
+def lab(
+    words: Annotated[list[str] | None, Argument(metavar="DIR_AND_OPTIONS")] = None,
+) -> None:
+    """Open the lessons in JupyterLab.
+
+    Lessons that DIR (default: work) lacks are copied into it. No file is ever overwritten.
+    Further arguments, such as --no-browser or --port 9999, go to JupyterLab.
+    """
+    from .lab import open_lab
+
+    open_lab(words or [], WORK)
+
+
+@app.command()
+def doctor() -> None:
+    """Say what this machine can run, and how to mend the rest.
+
+    It downloads nothing. The exit code is 1 if something is broken, rather than just absent.
+    """
+    from ..course.doctor import State, examine
+
+    colours = {State.WORKS: "green", State.ABSENT: "yellow", State.BROKEN: "red"}
+    console, states = results(), set()
+    for finding in examine():
+        console.print(f"{finding.topic:<13}", end="")
+        console.print(f"{finding.state:<8}", style=colours[finding.state], end="")
+        console.print(finding.text)
+        if finding.remedy:
+            console.print(" " * 21 + finding.remedy)
+        states.add(finding.state)
+    raise typer.Exit(int(State.BROKEN in states))
+
+
+@app.command()
+def generate(
+    prompt: Annotated[str, Argument(metavar="PROMPT", help="The text to continue.")],
+    model: Annotated[
+        str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, a folder, or tiny-random.")
+    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    max_new_tokens: Annotated[int, Option(metavar="N", min=1, help="Stop after N tokens.")] = 64,
+    chat: Annotated[bool, Option("--chat", help="Treat PROMPT as a user's turn.")] = False,
+    mine: Annotated[
+        Path | None, Option(metavar="DIR", help="Run on the answers in DIR that pass.")
+    ] = None,
+    temperature: Annotated[float, Option(metavar="T", help="0 is greedy.")] = 0.0,
+    top_p: Annotated[
+        float, Option(metavar="P", help="Draw from the likeliest tokens that add up to P.")
+    ] = 1.0,
+    seed: Annotated[int | None, Option(metavar="N", help="Make the draws repeatable.")] = None,
+    page_size: Annotated[
+        int, Option(metavar="N", min=1, max=MAX_PAGE_SIZE, help="Tokens in a page.")
+    ] = 16,
+    device: Annotated[
+        str | None, Option(metavar="cpu|cuda[:N]", help="Default: the GPU, if there is one.")
+    ] = None,
+    dtype: Annotated[
+        Dtype | None, Option(help="Default: float32 on a CPU, 16 bits on a GPU.")
+    ] = None,
+) -> None:
+    """Continue a prompt with a model on the paged cache.
+
+    The continuation goes to stdout, and everything else to stderr.
+    """
+    if device == "cpu" and "triton" not in sys.modules:
+        # Beside a GPU the interpreter is off, and Triton reads this only on its first import.
+        os.environ.setdefault("TRITON_INTERPRET", "1")
+    from .generate import Request, run
+
+    request = Request(prompt, max_new_tokens, chat, temperature, top_p, seed)
+    run(request, model, mine, page_size, device, dtype)
+
+
+@app.command()
+def progress(folder: Annotated[Path, Argument(metavar="DIR")] = WORK) -> None:
+    """Show which exercises pass, and what is next.
+
+    It checks the notebooks in DIR as they were last saved.
+    """
+    from .progress import show_progress
+
+    show_progress(folder)
+
+
+@app.command()
+def solution(name: Annotated[str, Argument(metavar="NAME")]) -> None:
+    """Print the solution to an exercise.
+
+    NAME is the name of its function or class; `minikv progress` lists them.
+    """
+    from ..course import show_solution
+
+    show_solution(name)
+    sys.stdout.flush()  # here a closed pipe ends the command quietly; at exit it would not
+
+
+@app.command()
+def bench(
+    suites: Annotated[list[str] | None, Argument(metavar="SUITE")] = None,
+    json: Annotated[
+        Path | None, Option("--json", metavar="FILE", help="Also write the figures to FILE.")
+    ] = None,
+) -> None:
+    """Check the kernels, then time them beside their peers.
+
+    The suites are fill, decode and extend. With none named, all run.
+    """
+    from .bench import run
+
+    run(suites or [], json)

@@ -1,0 +1,28 @@
+"""Results go to stdout and all else to stderr. No text is ever read as markup."""
+
+import sys
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def note(text: str = "") -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def waiting(text: str) -> None:
+    """Explain a pause to someone who is watching. A log has no use for it."""
+    if sys.stderr.isatty():
+        note(text)
+
+
+def results() -> "Console":
+    from rich.console import Console
+
+    # On a narrow screen rich would cut figures short and break commands that are meant for pasting.
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, width=1000)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,116 @@
+"""`minikv generate`: stream a continuation, and say what the cache did."""
+
+import os
+import re
+import sys
+from contextlib import nullcontext, redirect_stdout
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import torch
+
+from ..engine import LLM, Engine, Generation, Sampler
+from ..kernels.runtime import INTERPRETED
+from ..kernels.views import ceil_div
+from .console import count, note, waiting
+
+
+class Request(NamedTuple):
+    """The arguments of `LLM.stream`."""
+
+    prompt: str
+    max_new_tokens: int
+    chat: bool
+    temperature: float
+    top_p: float
+    seed: int | None
+
+
+def run(
+    request: Request,
+    model: str,
+    mine: Path | None,
+    page_size: int,
+    device: str | None,
+    dtype: str | None,
+) -> None:
+    # What can be refused without the model is refused first, so that it costs no download.
+    request = request._replace(prompt=_as_text(request.prompt))
+    Sampler(request.temperature, request.top_p, request.seed)
+    if device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
+        raise ValueError(f"--device must be cpu, cuda or cuda:N, not {device!r}.")
+    if mine is not None:
+        from .work import blaming_answers, choose_parts, open_folder
+
+        folder = open_folder(mine)
+
+    waiting(f"Loading {model} ...")
+    torch_dtype = getattr(torch, dtype) if dtype else None
+    llm = LLM(model, device=device, dtype=torch_dtype, page_size=page_size, cache_tokens=1)
+    pages = _pages_needed(llm, request, page_size)
+
+    out = sys.stdout
+    # A print left in an answer must not end up in the continuation.
+    with redirect_stdout(sys.stderr), blaming_answers() if mine else nullcontext():
+        parts, backend = choose_parts(folder, llm.model.device) if mine else (None, None)
+        llm.engine = Engine(llm.model, pages, page_size, parts=parts, backend=backend)
+        _introduce(llm)
+        generation = llm.stream(**request._asdict())
+        _stream(generation, out)
+    _sum_up(generation, llm.engine)
+
+
+def _as_text(prompt: str) -> str:
+    """In the C locale, Python hands over each byte beyond ASCII as half a surrogate pair."""
+    if not prompt:
+        raise ValueError("The prompt is empty.")
+    if not re.search("[\udc80-\udcff]", prompt):
+        return prompt
+    try:
+        return os.fsencode(prompt).decode("utf-8")
+    except UnicodeError:
+        raise ValueError("The prompt holds bytes that are not text; pass it as UTF-8.") from None
+
+
+def _pages_needed(llm: LLM, request: Request, page_size: int) -> int:
+    """The pool serves one request, so only the model's context need limit its length."""
+    given, context = len(llm.encode(request.prompt, chat=request.chat)), llm.model.config.context
+    length = given + request.max_new_tokens - 1  # the last token is never fed back
+    if length > context:
+        raise ValueError(
+            f"{count(given, 'prompt token')} and {count(request.max_new_tokens, 'new token')} "
+            f"exceed the model's context of {context:,}."
+        )
+    return ceil_div(max(length, 1), page_size)
+
+
+def _introduce(llm: LLM) -> None:
+    dtype = str(llm.model.dtype).removeprefix("torch.")
+    note(f"Model: {llm.name}, {dtype} on {llm.model.device}, {llm.engine.backend} back end.")
+    if llm.engine.backend == "triton" and INTERPRETED:
+        note(
+            "Triton is interpreted here, which costs a real model over a second a token; "
+            "--max-new-tokens 8 keeps it short."
+        )
+
+
+def _stream(generation: Generation, out: TextIO) -> None:
+    try:
+        for piece in generation:
+            print(piece, end="", file=out, flush=True)
+    finally:
+        if generation.text:  # end the line on the screen, but add nothing to a file
+            print(file=out if out.isatty() else sys.stderr, flush=True)
+
+
+def _sum_up(generation: Generation, engine: Engine) -> None:
+    given, new, seconds = len(generation.prompt), len(generation.tokens), generation.seconds
+    pace = f", then {(seconds[-1] - seconds[0]) / (new - 1):.3f} s a token" if new > 1 else ""
+    note(f"Tokens: {given:,} given, {new:,} new; the first after {seconds[0]:.2f} s{pace}.")
+    cached, page_size = given + new - 1, engine.table.page_size
+    pages = ceil_div(cached, page_size)
+    note(
+        f"Cache: {count(cached, 'token')} in {count(pages, 'page')} of {page_size}; "
+        f"{engine.bytes_per_token:,} bytes a token, "
+        f"{pages * page_size * engine.bytes_per_token:,} in all."
+    )

@@ -1,0 +1,66 @@
+"""The learner's work folder, and the way from it into `minikv generate --mine`."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+
+from ..course.answers import PARTS, Folder, Standing, describe, runs_on, to_parts
+from ..course.exercises import EXERCISES
+from ..course.observe import describe_error
+from ..course.verdict import Outcome
+from ..engine import Parts
+from ..kernels.runtime import choose_backend, triton_obstacle
+from .console import count, note, waiting
+
+
+def open_folder(path: Path) -> Folder:
+    folder = Folder(path.expanduser())
+    if not folder.notebooks and not folder.unreadable:
+        raise ValueError(f"{path} holds no notebooks; name the folder that `minikv lab` made.")
+    return folder
+
+
+def name_unreadable(folder: Folder) -> None:
+    for reason in folder.unreadable.values():
+        note(reason)
+
+
+def choose_parts(folder: Folder, device: torch.device) -> tuple[Parts, str]:
+    """Return the answers that pass as parts, with the back end to run them on, and say which."""
+    name_unreadable(folder)
+    waiting(f"Checking the answers in {folder.path} ...")
+    standings = [folder.standing(exercise) for name, exercise in EXERCISES.items() if name in PARTS]
+    passed = [standing for standing in standings if standing.outcome == Outcome.PASSED]
+    backend = _backend_for(passed, device)
+    # A failed kernel may be the very reason that the torch back end runs, so it is always named.
+    shown = [s for s in standings if runs_on(s.exercise, backend) or s.outcome == Outcome.FAILED]
+    for line in describe(shown):
+        note(line)
+    other = "torch" if backend == "triton" else "triton"
+    if idle := [s for s in passed if s not in shown and runs_on(s.exercise, other)]:
+        note(f"MINIKV_BACKEND={other} would run {count(len(idle), 'other answer')} of yours.")
+    return to_parts(shown), backend
+
+
+def _backend_for(passed: list[Standing], device: torch.device) -> str:
+    if os.environ.get("MINIKV_BACKEND") or not any(s.exercise.is_kernel for s in passed):
+        return choose_backend(device)
+    if obstacle := triton_obstacle(device):
+        note(f"Your kernels will not run. {obstacle}")
+        return "torch"
+    return "triton"
+
+
+@contextmanager
+def blaming_answers() -> Iterator[None]:
+    """No check is complete: name the learner's line if an answer that passed fails in the model."""
+    try:
+        yield
+    except Exception as error:
+        problem, where = describe_error(error)
+        if where is None or not where.startswith("In "):  # none of their lines was involved
+            raise
+        raise RuntimeError(f"An answer of yours stopped the model. {problem} ({where})") from None
