@@ -77,7 +77,7 @@ def make_batch(
             f"Request {int(lens.argmax())} has {int(lens.max())} tokens, but its "
             f"{table.shape[1]} table entries of {page_size} tokens hold only {capacity}."
         )
-    pages = table[torch.arange(table.shape[1]) * page_size < lens[:, None]]
+    pages = table[torch.arange(table.shape[1], device="cpu") * page_size < lens[:, None]]
     if (pages < 0).any():
         raise ValueError(f"block_table puts tokens in page {int(pages.min())}, which is negative.")
     firsts, order = starts[new > 0].sort()

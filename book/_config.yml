@@ -1,0 +1,24 @@
+title: minikv
+author: the minikv authors
+copyright: "2026"
+only_build_toc_files: true
+
+execute:
+  execute_notebooks: force
+  timeout: 600
+  stderr_output: show
+
+parse:
+  myst_enable_extensions: [dollarmath]
+
+sphinx:
+  config:
+    html_theme_options:
+      navbar_persistent: []  # or there are two search bars and a dead menu button
+    nb_execution_raise_on_error: true
+    nb_execution_show_tb: true
+    nb_merge_streams: true
+    # A widget needs a running kernel, so the book shows its first picture.
+    nb_mime_priority_overrides:
+      - [html, application/vnd.jupyter.widget-view+json, null]
+    nb_ipywidgets_js: {}

@@ -1,0 +1,26 @@
+"""The course: exercises, their checks, and the way from a notebook into the engine.
+
+`tl` and `triton` are Triton's own modules, with the interpreter on where there is no GPU. Without
+Triton they are stand-ins, so that a cell that defines a kernel still runs.
+"""
+
+from ..kernels.runtime import tl, triton
+from . import guard
+from .answers import mine
+from .checks import CheckError, check, draw_accesses, failing_case, show_solution, try_out
+from .model import load_model
+
+__all__ = [
+    "CheckError",
+    "check",
+    "draw_accesses",
+    "failing_case",
+    "load_model",
+    "mine",
+    "show_solution",
+    "tl",
+    "triton",
+    "try_out",
+]
+
+guard.install()

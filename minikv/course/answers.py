@@ -1,0 +1,140 @@
+"""A learner's folder of notebooks: where they stand, and their answers as engine parts."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import os
+from collections.abc import Iterable, Iterator
+from functools import cache
+from hashlib import sha256
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from ..engine import Parts
+from ..kernels import KernelParts
+from ..kernels.runtime import HAVE_TRITON
+from . import source
+from .checks import lifted
+from .exercise import Exercise
+from .exercises import EXERCISES
+from .lessons import LESSONS
+from .lift import lift, load
+from .reader import NotebookError, read_cells
+from .verdict import Outcome, assess
+
+PARTS = [field.name for field in dataclasses.fields(Parts)]
+KERNEL_PARTS = [field.name for field in dataclasses.fields(KernelParts)]
+
+
+class Standing(NamedTuple):
+    exercise: Exercise
+    outcome: Outcome
+    message: str
+    module: str | None = None
+
+
+class Folder:
+    """The notebooks in a folder, as they were last saved."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        if not self.path.is_dir():
+            raise ValueError(f"{path} is not a folder; `minikv lab` makes one with the lessons.")
+        self.notebooks: dict[str, list[str]] = {}
+        self.unreadable: dict[str, str] = {}
+        for file in sorted(self.path.glob("[!.]*.ipynb")):
+            try:
+                self.notebooks[file.name] = read_cells(file)
+            except NotebookError as error:
+                self.unreadable[file.name] = str(error)
+
+    def standing(self, exercise: Exercise, module: str | None = None) -> Standing:
+        """Judge `module`, or else the answer in the notebooks."""
+        try:
+            module = module or self._find(exercise)
+        except NotebookError as error:
+            return Standing(exercise, Outcome.FAILED, f"{exercise.name}: {error}")
+        key = sha256(f"{_circumstances()} {exercise.name} {module}".encode()).hexdigest()
+        record = self.path / ".minikv" / f"{key[:32]}.json"
+        with contextlib.suppress(OSError, ValueError, TypeError):  # it is only a cache
+            outcome, message = json.loads(record.read_bytes())
+            return Standing(exercise, Outcome(outcome), message, module)
+        verdict = assess(exercise, module)
+        if verdict.settled and verdict.outcome in (Outcome.PASSED, Outcome.FAILED):
+            with contextlib.suppress(OSError):
+                record.parent.mkdir(exist_ok=True)
+                record.write_text(json.dumps([verdict.outcome, verdict.message]))
+        return Standing(exercise, verdict.outcome, verdict.message, module)
+
+    def _find(self, exercise: Exercise) -> str | None:
+        """Take the answer in the lesson's own notebook, or else the only one in any other."""
+        own = f"{LESSONS[exercise.lesson]}.ipynb"
+        if own in self.unreadable:
+            raise NotebookError(self.unreadable[own])
+        if module := _attempt(self.notebooks.get(own, []), exercise.name):
+            return module
+        attempts = {file: _attempt(cells, exercise.name) for file, cells in self.notebooks.items()}
+        files = {module: file for file, module in attempts.items() if module}
+        if len(files) > 1:
+            raise NotebookError(
+                f"{' and '.join(files.values())} hold different answers; put one in {own}."
+            )
+        return next(iter(files), None)
+
+
+def mine(*answers: Any, folder: str | os.PathLike[str] = ".") -> Parts:
+    """Return engine parts made of your answers, and say which those are.
+
+    With `answers` from the running notebook, the rest come from the saved notebooks of earlier
+    lessons; with none, from all lessons. minikv's own part stands in for any that does not pass.
+    """
+    live = {exercise.name: module for exercise, module in map(lifted, answers)}
+    lesson = max((EXERCISES[name].lesson for name in live), default=max(LESSONS) + 1)
+    notebooks = Folder(Path(folder))
+    standings = [
+        notebooks.standing(exercise, live.get(name))
+        for name, exercise in EXERCISES.items()
+        if name in PARTS and (name in live or exercise.lesson < lesson)
+    ]
+    print(*describe(standings), sep="\n")
+    return to_parts(standings)
+
+
+def to_parts(standings: Iterable[Standing]) -> Parts:
+    passed = {s.exercise.name: s.module for s in standings if s.outcome == Outcome.PASSED}
+    with contextlib.redirect_stdout(io.StringIO()):
+        return Parts(**{name: load(module, name) for name, module in passed.items()})
+
+
+def runs_on(exercise: Exercise, backend: str) -> bool:
+    """Would an engine on this back end call this exercise's answer?"""
+    if exercise.name in KERNEL_PARTS:
+        return exercise.is_kernel == (backend == "triton") and exercise.name != "merge_twin"
+    return exercise.name in PARTS
+
+
+def describe(standings: list[Standing]) -> Iterator[str]:
+    for outcome in Outcome:
+        names = ", ".join(s.exercise.name for s in standings if s.outcome == outcome)
+        if outcome == Outcome.PASSED:
+            yield f"Yours: {names or 'none'}"
+        elif names:
+            yield f"minikv's ({outcome}): {names}"
+
+
+def _attempt(cells: list[str], name: str) -> str | None:
+    module = lift(cells, name)
+    return None if module is None or source.is_blank(module, name) else module
+
+
+@cache
+def _circumstances() -> str:
+    """Everything but the answer that a verdict depends on."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    package = sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+    triton = metadata.version("triton") if HAVE_TRITON else None
+    return f"{package} {torch.__version__} {triton} {torch.cuda.is_available()}"

@@ -1,0 +1,20 @@
+"""Every exercise, in the order of the course. There is one module for each lesson."""
+
+import difflib
+
+from ..exercise import Exercise
+from . import decode, extend, pages, pieces, triton_basics, why, writing
+
+EXERCISES = {
+    exercise.name: exercise
+    for lesson in (why, pages, triton_basics, writing, pieces, decode, extend)
+    for exercise in lesson.EXERCISES
+}
+
+
+def find_exercise(name: str) -> Exercise:
+    if name not in EXERCISES:
+        close = difflib.get_close_matches(name, EXERCISES, n=1)
+        advice = f"did you mean {close[0]}?" if close else "keep the name that the lesson gave it."
+        raise ValueError(f"There is no exercise called {name!r}; {advice}")
+    return EXERCISES[name]

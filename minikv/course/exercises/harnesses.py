@@ -1,0 +1,135 @@
+"""A step cannot be launched by itself. Each kernel here calls one and stores what it returns."""
+
+from ...kernels.runtime import tl, triton
+from ...kernels.steps import start_softmax
+from ...kernels.views import Paged
+
+
+@triton.jit
+def square(HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
+    return tl.arange(0, HEIGHT)[:, None] * WIDTH + tl.arange(0, WIDTH)[None, :]
+
+
+@triton.jit
+def call_locate_tile(
+    step: tl.constexpr,
+    page_table: tl.tensor,
+    first: tl.tensor,
+    seq_len: tl.tensor,
+    stride: tl.tensor,
+    out: tl.tensor,
+    PAGE_SIZE: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    index = tl.arange(0, TILE)
+    pages, rows = step(page_table, first + index, first + index < seq_len, PAGE_SIZE)
+    tl.store(out + index, pages * stride)
+    tl.store(out + TILE + index, rows * stride)
+
+
+@triton.jit
+def call_load_tile(
+    step: tl.constexpr,
+    cache: Paged,
+    pages: tl.tensor,
+    rows: tl.tensor,
+    head: tl.tensor,
+    live: tl.tensor,
+    out: tl.tensor,
+    TILE: tl.constexpr,
+) -> None:
+    index = tl.arange(0, TILE)
+    tile = step(
+        cache, tl.load(pages + index), tl.load(rows + index), tl.load(head), tl.load(live + index)
+    )
+    tl.store(out + square(TILE, cache.padded_width), tile)
+
+
+@triton.jit
+def call_softmax_step(
+    step: tl.constexpr,
+    scores: tl.tensor,
+    values: tl.tensor,
+    tiles: tl.tensor,
+    tops: tl.tensor,
+    totals: tl.tensor,
+    out: tl.tensor,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    top, total, acc = start_softmax(ROWS, WIDTH)
+    for tile in range(tiles):
+        tile_scores = tl.load(scores + tile * ROWS * TILE + square(ROWS, TILE))
+        tile_values = tl.load(values + tile * TILE * WIDTH + square(TILE, WIDTH))
+        top, total, acc = step(tile_scores, tile_values, top, total, acc)
+    tl.store(tops + tl.arange(0, ROWS), top)
+    tl.store(totals + tl.arange(0, ROWS), total)
+    tl.store(out + square(ROWS, WIDTH), acc)
+
+
+@triton.jit
+def call_group_rows(
+    step: tl.constexpr,
+    first: tl.tensor,
+    kv_head: tl.tensor,
+    out: tl.tensor,
+    GROUP: tl.constexpr,
+    ROWS: tl.constexpr,
+) -> None:
+    index = tl.arange(0, ROWS)
+    tokens, heads = step(first + index, tl.load(kv_head), GROUP)
+    tl.store(out + index, tokens)
+    tl.store(out + ROWS + index, heads)
+
+
+@triton.jit
+def call_split_range(
+    step: tl.constexpr, seq_len: tl.tensor, out: tl.tensor, TILE: tl.constexpr
+) -> None:
+    split = tl.program_id(0)
+    start, end = step(split, tl.num_programs(0), tl.load(seq_len), TILE)
+    tl.store(out + 2 * split, start)
+    tl.store(out + 2 * split + 1, end)
+
+
+@triton.jit
+def call_merge_splits(
+    step: tl.constexpr,
+    outs: tl.tensor,
+    lses: tl.tensor,
+    out: tl.tensor,
+    lse: tl.tensor,
+    SPLITS: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
+    merged, merged_lse = step(
+        tl.load(outs + square(SPLITS, WIDTH)), tl.load(lses + tl.arange(0, SPLITS))
+    )
+    tl.store(out + tl.arange(0, WIDTH), merged)
+    tl.store(lse, merged_lse)
+
+
+@triton.jit
+def call_causal_step(
+    step: tl.constexpr,
+    tokens: tl.tensor,
+    first: tl.tensor,
+    history: tl.tensor,
+    out: tl.tensor,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    positions = first + tl.arange(0, TILE)
+    visible = step(tl.load(tokens + tl.arange(0, ROWS)), positions, tl.load(history))
+    tl.store(out + square(ROWS, TILE), tl.where(visible, 1, 0))
+
+
+@triton.jit
+def call_tile_ranges(
+    step: tl.constexpr, queries: tl.tensor, out: tl.tensor, TILE: tl.constexpr
+) -> None:
+    pair = 2 * tl.program_id(0)
+    full_end, end = step(tl.load(queries + pair), tl.load(queries + pair + 1), TILE)
+    tl.store(out + pair, full_end)
+    tl.store(out + pair + 1, end)

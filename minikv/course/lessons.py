@@ -1,0 +1,38 @@
+"""The lessons' names, and putting their notebooks into a work folder."""
+
+from pathlib import Path
+
+LESSONS = {
+    1: "01_why_a_kv_cache",
+    2: "02_pages",
+    3: "03_triton_from_zero",
+    4: "04_writing_the_cache",
+    5: "05_attention_in_pieces",
+    6: "06_decode",
+    7: "07_extend",
+}
+
+
+def blank_notebooks() -> list[Path]:
+    """A wheel carries them inside the package; a checkout has them beside it."""
+    folder = Path(__file__).with_name("notebooks")
+    if not folder.is_dir():
+        folder = Path(__file__).parents[2] / "lessons"
+    return [folder / f"{name}.ipynb" for name in LESSONS.values()]
+
+
+def hand_out(folder: Path) -> list[Path]:
+    """Copy in the notebooks that `folder` lacks, and return them. Nothing is overwritten."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, so it cannot be the work folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    added = []
+    for notebook in blank_notebooks():
+        contents, target = notebook.read_bytes(), folder / notebook.name
+        try:
+            with target.open("xb") as file:
+                file.write(contents)
+        except FileExistsError:
+            continue
+        added.append(target)
+    return added

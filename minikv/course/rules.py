@@ -1,0 +1,59 @@
+"""Faults that are found by reading an answer, because running it would not show them."""
+
+import ast
+from collections.abc import Iterator
+
+from .exercise import Exercise
+
+LENDABLE = {"tl", "triton", "PoolFullError"}  # all that an answer may take from minikv
+
+
+def broken_rule(exercise: Exercise, module: str) -> str | None:
+    """Return what is wrong with a lifted answer's text, or None."""
+    tree = ast.parse(module)
+    if borrowed := next(_borrowings(tree), None):
+        return f"It uses {borrowed}, which hands the work to minikv. Write this part yourself."
+    if not exercise.is_kernel:
+        return None
+    kernels = [node for node in tree.body if isinstance(node, ast.FunctionDef) and _is_jit(node)]
+    if exercise.name not in [kernel.name for kernel in kernels]:
+        return "This exercise asks for Triton code: keep the @triton.jit line above the function."
+    return next((fault for kernel in kernels for fault in _kernel_faults(kernel)), None)
+
+
+def _borrowings(tree: ast.Module) -> Iterator[str]:
+    for node in ast.walk(tree):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            names = [f"{node.module}.{a.name}" for a in node.names if a.name not in LENDABLE]
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names = [node.value]  # as in importlib.import_module("minikv.kernels")
+        for name in names:
+            if name.split(".")[0] == "minikv" and not name.startswith("minikv.viz"):
+                yield name
+
+
+def _is_jit(function: ast.FunctionDef) -> bool:
+    return any("jit" in ast.unparse(decorator) for decorator in function.decorator_list)
+
+
+def _kernel_faults(kernel: ast.FunctionDef) -> Iterator[str]:
+    # A condition has to be a scalar, and on scalars `and` means the same in both modes.
+    branches = (n for n in ast.walk(kernel) if isinstance(n, ast.If | ast.IfExp | ast.While))
+    in_conditions = {part for branch in branches for part in ast.walk(branch.test)}
+    for node in ast.walk(kernel):
+        if isinstance(node, ast.Name) and node.id == "torch":
+            yield "It uses torch inside a kernel. A kernel has only `tl` operations and pointers."
+        elif isinstance(node, ast.BoolOp) and node not in in_conditions:
+            word, sign = ("and", "&") if isinstance(node.op, ast.And) else ("or", "|")
+            yield (
+                f"`{ast.unparse(node)}` means one thing in the interpreter, which keeps only one "
+                f"side of `{word}`, and another on a GPU. Combine masks as (a) {sign} (b)."
+            )
+        elif isinstance(node, ast.Compare) and len(node.ops) > 1:
+            yield (
+                f"`{ast.unparse(node)}` is a chain of comparisons, which Triton does not have. "
+                "Write each one in brackets and join them with &, as in (a < b) & (b < c)."
+            )
