@@ -20,8 +20,8 @@ def grow_tables(
 ) -> None:
     """Append pages to each page table, in place, until it can just hold its request's tokens.
 
-    seq_lens are the lengths after growing. If the pool cannot serve every request, the allocator's
-    PoolFullError goes to the caller, and neither the tables nor the allocator have changed.
+    seq_lens are the lengths after growing; no table has to shrink. If the pool cannot serve
+    every request, PoolFullError goes to the caller, and no table has changed, nor the allocator.
     Tables [[5], [2]], seq_lens [4, 9], page size 4 -> the first stays, the second gains two pages.
     """
     missing = [

@@ -12,6 +12,7 @@ from .draws import UNWRITTEN
 from .exercise import Difference, Exercise, Values
 from .observe import Observation
 
+ACROSS = ("page", "token")  # these run from left to right in every figure
 NAN_SYMPTOM = (
     "NaN and inf come from reading an unused slot, from a masked load without `other`, "
     "from an exp that overflows, from 0 / 0, or from -inf minus -inf."
@@ -55,15 +56,12 @@ def compare(
 
 
 def draw_touched(exercise: Exercise, seen: Observation) -> viz.Picture:
-    panels = [
-        viz.Panel(
-            name,
-            tuple(shape),
-            exercise.traced[name],
-            {tuple(program): [tuple(cell) for cell in cells] for program, cells in visits},
-        )
-        for name, (shape, visits) in seen.touched.items()
-    ]
+    panels = []
+    for name, (shape, visits) in seen.touched.items():
+        axes = exercise.traced[name]
+        a, b = (1, 0) if axes[0] in ACROSS else (0, 1)
+        cells = {tuple(program): [(c[a], c[b]) for c in touched] for program, touched in visits}
+        panels.append(viz.Panel(name, (shape[a], shape[b]), (axes[a], axes[b]), cells))
     return viz.draw_programs(panels)
 
 

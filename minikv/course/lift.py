@@ -100,7 +100,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 def _providers(statements: Sequence[Statement], name: str) -> Iterator[int]:
     """Yield the last statement that binds `name`, and those after it that change its value."""
-    changers = []
+    changers: list[int] = []
     for index in reversed(range(len(statements))):
         statement = statements[index]
         if name in statement.binds:

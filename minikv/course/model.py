@@ -15,7 +15,7 @@ def load_model(**options: Any) -> LLM:
 
     The options are those of `LLM`. If backend="triton" cannot be had, the torch twins run instead.
     """
-    options = {"dtype": torch.float32, "cache_tokens": 1024} | options
+    options = {"dtype": torch.float32, "cache_tokens": 1024, **options}
     device = torch.device(options.get("device") or default_device())
     if options.get("backend") == "triton" and (obstacle := triton_obstacle(device)):
         print(f"{obstacle} The torch twins will run instead.")

@@ -161,11 +161,11 @@ def explain_split(args: Values, results: Values) -> Difference:
 def merge_cases(draws: Draws) -> Iterator[Case]:
     inf = math.inf
     for name, shifts in [
-        ("four splits", [0, 0, 0, 0]),
-        ("LSEs near 140", [140, 140, 139, 141]),
+        ("four splits", [0.0] * 4),
+        ("LSEs near 140", [140.0, 140.0, 139.0, 141.0]),
         ("two splits are empty", [0, -inf, 0, -inf]),
         ("all splits are empty", [-inf] * 4),
-        ("sixteen splits", [3] * 11 + [-inf] * 5),
+        ("sixteen splits", [3.0] * 11 + [-inf] * 5),
     ]:
         lses = draws.normal(len(shifts)) + torch.tensor(shifts)
         yield Case(
