@@ -27,11 +27,11 @@ def test_without_triton_the_package_is_light_and_generates():
     script = """
 import sys
 sys.modules["triton"] = None
-import minikv
+from minikv import LLM
 heavy = ("IPython", "ipykernel", "ipywidgets", "jupyter", "nbformat", "matplotlib", "transformers")
 print([name for name in sys.modules if name.startswith(heavy)])
 import minikv.compat.flashinfer, minikv.compat.lmdeploy, minikv.compat.sglang
-print(len(minikv.LLM("tiny-random").generate("Hello", 5)))
+print(len(LLM("tiny-random").generate("Hello", 5)))
 """
     assert run_python("-c", script + ASK_FOR_TRITON).splitlines() == ["[]", "5", runtime.NO_TRITON]
 

@@ -1,0 +1,97 @@
+"""From a folder of notebooks into the engine."""
+
+import pytest
+import torch
+
+from minikv.course import answers, load_model, mine, source
+from minikv.course.answers import PARTS, Folder
+from minikv.course.exercises import EXERCISES
+from minikv.course.verdict import Outcome, Verdict
+from minikv.engine import Engine, Parts, random_llama
+from minikv.kernels import merge_attention
+from tests.course.notebooks import case_of, define, hand_in, save, solved
+
+WRONG_SLOTS = solved("slot_mapping", (" + positions % page_size", ""))
+
+
+@pytest.fixture
+def bypassed(monkeypatch):
+    """Every attempt counts as passed."""
+    real = answers.assess
+    passed = Verdict(Outcome.PASSED, "", settled=False)
+    monkeypatch.setattr(answers, "assess", lambda e, module: passed if module else real(e, module))
+
+
+def drive(parts, backend, device):
+    """Prefill, decode a request that is long enough to be split, and merge."""
+    engine = Engine(random_llama(device=device), 160, 4, parts=parts, backend=backend)
+    logits = []
+    length = 600 if device.type == "cuda" else 130
+
+    def sampler(row):
+        logits.append(row)
+        return 5
+
+    list(engine.generate([i % 90 for i in range(length)], 2, sampler=sampler, chunk_size=100))
+    out, lse = torch.ones(1, 1, 16, device=device), torch.ones(1, 1, device=device)
+    merge_attention(out, lse, out, lse, parts=parts, backend=backend)
+    return torch.stack(logits)
+
+
+@pytest.mark.parametrize("name", [case_of(name) for name in PARTS])
+def test_every_part_that_is_handed_in_really_runs(name, tmp_path, bypassed, device):
+    kernel = EXERCISES[name].is_kernel
+    alarm = 'tl.static_assert(False, "mine ran")' if kernel else 'raise RuntimeError("mine ran")'
+    hand_in(tmp_path, name, source.show(EXERCISES[name].solution, lambda body: [alarm, *body]))
+    with pytest.raises(Exception) as caught:
+        drive(mine(folder=tmp_path), "triton" if kernel else "torch", device)
+    assert "mine ran" in str(caught.getrepr(style="line", chain=True)) + str(caught.value)
+
+
+def test_a_broken_kernel_runs_only_when_its_check_is_bypassed(
+    tmp_path, request, needs_triton, device, capsys
+):
+    hand_in(tmp_path, "fill_kernel", solved("fill_kernel", ("history + tokens", "tokens")))
+    right = drive(Parts(), "triton", device)
+    assert torch.equal(drive(mine(folder=tmp_path), "triton", device), right)
+    assert "minikv's (failed): fill_kernel" in capsys.readouterr().out
+
+    request.getfixturevalue("bypassed")
+    for record in (tmp_path / ".minikv").iterdir():
+        record.unlink()
+    assert (drive(mine(folder=tmp_path), "triton", device) - right).abs().max() > 0.1
+
+
+def test_a_live_answer_beats_a_saved_one_and_later_lessons_are_left_out(tmp_path, capsys):
+    hand_in(tmp_path, "slot_mapping", WRONG_SLOTS)
+    hand_in(tmp_path, "kv_bytes_per_token", solved("kv_bytes_per_token"))
+    hand_in(tmp_path, "causal_mask", solved("causal_mask"))
+    parts = mine(define("slot_mapping", solved("slot_mapping")), folder=tmp_path)
+    assert capsys.readouterr().out == "Yours: kv_bytes_per_token, slot_mapping\n"
+    assert parts.slot_mapping is not Parts().slot_mapping
+    assert parts.causal_mask is Parts().causal_mask
+
+
+def test_a_verdict_is_remembered_until_the_answer_changes(tmp_path, monkeypatch):
+    exercise = EXERCISES["slot_mapping"]
+    hand_in(tmp_path, "slot_mapping", WRONG_SLOTS)
+    assert Folder(tmp_path).standing(exercise).outcome == Outcome.FAILED
+    with monkeypatch.context() as patch:
+        patch.setattr(answers, "assess", None)
+        assert Folder(tmp_path).standing(exercise).outcome == Outcome.FAILED
+    hand_in(tmp_path, "slot_mapping", solved("slot_mapping"))
+    assert Folder(tmp_path).standing(exercise).outcome == Outcome.PASSED
+
+
+def test_a_renamed_notebook_counts_unless_two_disagree(tmp_path):
+    exercise = EXERCISES["slot_mapping"]
+    save(tmp_path / "Copy of pages.ipynb", solved("slot_mapping"))
+    assert Folder(tmp_path).standing(exercise).outcome == Outcome.PASSED
+    save(tmp_path / "other.ipynb", WRONG_SLOTS)
+    assert "hold different answers" in Folder(tmp_path).standing(exercise).message
+
+
+def test_with_no_model_a_lesson_falls_back_and_says_so(monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr("minikv.course.model.DEFAULT_MODEL", str(tmp_path))
+    assert len(load_model().generate("Hello", 3)) == 3
+    assert "tiny random model" in capsys.readouterr().out

@@ -1,0 +1,67 @@
+import ast
+
+import pytest
+
+from minikv.course import CheckError, check, source
+from minikv.course.draws import Draws
+from minikv.course.exercises import EXERCISES
+from minikv.course.judge import judge
+from minikv.course.lift import load
+from minikv.course.verdict import Outcome, assess, observe_safely
+from tests.course.notebooks import case_of, define, solved
+
+NAMES = [case_of(name) for name in EXERCISES]
+MISTAKES = [
+    case_of(name, mistake, label=f"-{number}")
+    for name, exercise in EXERCISES.items()
+    for number, mistake in enumerate(exercise.mistakes)
+]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_solution_passes(name, capfd):
+    assert check(define(name, solved(name))) is None
+    out, err = capfd.readouterr()
+    assert out.startswith(f"{name}: all ") and not err
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_solution_passes_on_other_draws(name):
+    exercise, module = EXERCISES[name], source.PREAMBLE + solved(name)
+    cases = [case.args for seed in (1, 2, 3) for case in exercise.cases(Draws(seed))]
+    seen = observe_safely(exercise, module, load(module, name), cases)
+    assert [judge(exercise, *pair) for pair in zip(cases, seen, strict=True)] == [None] * len(cases)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_blank_is_not_attempted(name):
+    with pytest.raises(CheckError, match="not attempted") as caught:
+        check(define(name, source.blank(EXERCISES[name])))
+    assert caught.value.outcome == Outcome.NOT_ATTEMPTED
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_an_answer_that_does_nothing_fails(name):
+    with pytest.raises(CheckError, match="First failure: "):
+        check(define(name, source.show(EXERCISES[name].solution, lambda body: ["unused = 0"])))
+
+
+@pytest.mark.parametrize(("name", "mistake"), MISTAKES)
+def test_a_mistake_gets_its_own_explanation(name, mistake):
+    module = source.mistaken(EXERCISES[name], mistake)
+    verdict = assess(EXERCISES[name], module, load(module, name))
+    assert verdict.outcome == Outcome.FAILED
+    assert verdict.message.endswith(f"Likely cause: {mistake.explanation}")
+    assert "First failure: " in verdict.message and "tensor(" not in verdict.message
+    if verdict.draw:
+        assert verdict.draw().alt
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_an_exercise_is_small_and_knows_distinct_mistakes(name):
+    text = solved(name)
+    functions = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.FunctionDef)]
+    assert len(text.splitlines()) <= 40
+    assert max(len(function.args.args) for function in functions) <= 9
+    explanations = [mistake.explanation for mistake in EXERCISES[name].mistakes]
+    assert len(set(explanations)) == len(explanations) >= 3
