@@ -18,6 +18,7 @@ sphinx:
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
     nb_merge_streams: true
+    nb_render_markdown_format: myst
     # A widget needs a running kernel, so the book shows its first picture.
     nb_mime_priority_overrides:
       - [html, application/vnd.jupyter.widget-view+json, null]

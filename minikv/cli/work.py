@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from ..course.answers import PARTS, Folder, Standing, describe, runs_on, to_parts
+from ..course.errors import describe_error
 from ..course.exercises import EXERCISES
-from ..course.observe import describe_error
 from ..course.verdict import Outcome
 from ..engine import Parts
 from ..kernels.runtime import choose_backend, triton_obstacle

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from ..kernels.runtime import HAVE_TRITON, NO_TRITON
 from ..viz import Picture
 from . import source
+from .draws import Draws
 from .exercise import Exercise, Values, unwrap
 from .exercises import find_exercise
 from .judge import draw_touched
@@ -56,9 +57,12 @@ def failing_case(answer: Any, *, seed: int = 0) -> FailingCase:
 def try_out(answer: Any, **args: Any) -> Values:
     """Run an answer as its check does, on these arguments, and return its results by name.
 
-    A kernel runs in the guarded interpreter even beside a GPU, so `print` works inside it.
+    The arguments are the inputs of a case; sizes, outputs and the grid are worked out from them.
+    An output that was never written holds -7777. A kernel runs in the guarded interpreter even
+    beside a GPU, so `print` works inside it.
     """
     exercise = _exercise_of(answer)
+    args = _in_order(exercise, args)
     if exercise.is_kernel and not HAVE_TRITON:
         print(f"Without Triton, this shows what {exercise.name} should give, not what yours does.")
         return exercise.oracle(**args)
@@ -72,7 +76,7 @@ def draw_accesses(kernel: Any, **args: Any) -> Picture:
         raise ValueError(f"{exercise.name} is not a whole kernel, so it has no programs to draw.")
     if not HAVE_TRITON:
         raise CheckError(Outcome.CANNOT_RUN, NO_TRITON)
-    seen = _observe(exercise, kernel, args)
+    seen = _observe(exercise, kernel, _in_order(exercise, args))
     if not seen.touched:
         message = f"No load or store of {exercise.name} was seen; `minikv doctor` tests the guard."
         raise CheckError(Outcome.FAILED, message)
@@ -108,6 +112,16 @@ def _exercise_of(answer: Any) -> Exercise:
     if not hasattr(unwrap(answer), "__name__"):
         raise TypeError(f"Pass the function or class itself, not a {type(answer).__name__}.")
     return find_exercise(unwrap(answer).__name__)
+
+
+def _in_order(exercise: Exercise, args: Values) -> Values:
+    names = list(next(iter(exercise.cases(Draws(0)))).args)
+    if set(args) != set(names):
+        raise TypeError(
+            f"To run {exercise.name}, give exactly these by name: {', '.join(names)}. "
+            "Whatever else it takes is worked out from them."
+        )
+    return {name: args[name] for name in names}
 
 
 def _observe(exercise: Exercise, answer: Any, args: Values) -> Observation:

@@ -1,21 +1,23 @@
 """Compare results with the oracle's, and name the first wrong place."""
 
 import math
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .. import viz
+from . import source
 from .draws import UNWRITTEN
+from .errors import kernel_advice
 from .exercise import Difference, Exercise, Values
 from .observe import Observation
 
 ACROSS = ("page", "token")  # these run from left to right in every figure
-NAN_SYMPTOM = (
-    "NaN and inf come from reading an unused slot, from a masked load without `other`, "
-    "from an exp that overflows, from 0 / 0, or from -inf minus -inf."
+NAN_SYMPTOM = "NaN and inf come from an exp that overflows, from 0 / 0, or from -inf minus -inf."
+STRAY_READ = (
+    "it reads memory that holds no token: an unused slot, or a masked load without `other`. "
+    "Failing that, look for an exp that overflows."
 )
 
 
@@ -23,12 +25,14 @@ def judge(exercise: Exercise, args: Values, seen: Observation) -> Difference | N
     """Return None if the observation is right."""
     if seen.problem:
         text = "\n".join(filter(None, [seen.problem, seen.where]))
-        return Difference(text, partial(draw_touched, exercise, seen) if seen.touched else None)
+        return Difference(text, symptom=kernel_advice(text) if exercise.is_kernel else None)
     # An answer that was handed 16-bit numbers may round to 16 bits on the way.
     halves = any(getattr(value, "dtype", None) == torch.float16 for value in args.values())
     for name, expected in exercise.oracle(**args).items():
         axes = exercise.axes.get(name, ())
         if found := compare(name, expected, seen.results.get(name), axes, 5e-3 if halves else 1e-4):
+            if found.symptom == NAN_SYMPTOM and _reads_memory(exercise, args):
+                found = found._replace(symptom=STRAY_READ)
             return (exercise.explain and exercise.explain(args, seen.results)) or found
     return None
 
@@ -65,6 +69,11 @@ def draw_touched(exercise: Exercise, seen: Observation) -> viz.Picture:
     return viz.draw_programs(panels)
 
 
+def _reads_memory(exercise: Exercise, args: Values) -> bool:
+    poisoned = any(value.isnan().any() for value in args.values() if isinstance(value, Tensor))
+    return poisoned or "tl.load" in source.show(exercise.solution)
+
+
 def _compare_tensors(
     name: str, expected: Tensor, got: Any, axes: tuple[str, ...], tolerance: float
 ) -> Difference | None:
@@ -96,7 +105,7 @@ def _compare_tensors(
         fixed = ", ".join(place.split(", ")[:-2])
         rows, columns = ("", "", *labels)[-2:]
         title = f"{name}, {fixed}" if fixed else name
-        return viz.draw_difference(*planes, name=title, axes=(rows, columns))
+        return viz.draw_difference(*planes, name=title, axes=(rows, columns), unwritten=UNWRITTEN)
 
     symptom = NAN_SYMPTOM if yours != yours or yours == math.inf else None
     return Difference(text, draw if wrong.numel() > 1 else None, symptom)

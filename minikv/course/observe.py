@@ -1,11 +1,8 @@
 """Run an answer on a case, and report what happened as plain data."""
 
 import copy
-import sysconfig
-import traceback
 import warnings
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +11,8 @@ from torch import Tensor
 
 from . import guard
 from .draws import isolated
-from .exercise import Exercise, Values, WrongShape
-
-LIBRARIES = (
-    str(Path(__file__).parents[1]),
-    str(Path(torch.__file__).parents[1]),
-    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
-    "<frozen",
-    "<string>",
-)
+from .errors import describe_error
+from .exercise import Exercise, Values
 
 
 @dataclass
@@ -50,23 +40,6 @@ def observe(exercise: Exercise, answer: Any, args: Values, device: str = "cpu") 
             seen.problem, seen.where = describe_error(error)
     seen.touched = _touched(exercise, log)
     return seen
-
-
-def describe_error(error: BaseException) -> tuple[str, str | None]:
-    """Return an error's first cause in a sentence, and the learner's line that is nearest to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    while error.__cause__:  # Triton wraps an error once for each step that it passes through
-        error = error.__cause__
-        frames.extend(traceback.extract_tb(error.__traceback__))
-    own = [frame for frame in frames if frame.line and not frame.filename.startswith(LIBRARIES)]
-    where = f"In {own[-1].name}: {own[-1].line}" if own else None
-    if isinstance(error, guard.WildAccess | WrongShape):
-        return str(error), where
-    if isinstance(error, NotImplementedError) and not str(error):
-        return "It reached `raise NotImplementedError`. Replace that line with your code.", where
-    message = str(getattr(error, "error_message", None) or error).strip().partition("\n")[0]
-    problem = f"It raised {type(error).__name__}: {message[:300]}"
-    return problem, where or "Check that its arguments and result are those of the docstring."
 
 
 def _plain(value: Any) -> Any:

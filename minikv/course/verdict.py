@@ -12,6 +12,7 @@ from ..kernels.runtime import HAVE_TRITON, INTERPRETED, NO_TRITON
 from ..viz import Picture
 from . import source
 from .draws import Draws
+from .errors import kernel_advice
 from .exercise import Case, Difference, Exercise, Values
 from .judge import compare, judge
 from .lift import load
@@ -83,6 +84,8 @@ def _run(exercise: Exercise, module: str, live: Any, cases: list[Case]) -> Verdi
     (compiled,) = observe_in_worker(exercise, module, inputs[-1:], "compile")
     if compiled.problem:
         lines = [f"{passed}, but it is not ready for a GPU.", compiled.problem, compiled.where]
+        if advice := kernel_advice(compiled.problem):
+            lines.append(f"Likely cause: {advice}")
         return Verdict(Outcome.FAILED, "\n".join(filter(None, lines)), cases[-1])
     if not torch.cuda.is_available():
         return Verdict(Outcome.PASSED, f"{passed} in the interpreter, and it compiles for a GPU.")
@@ -120,7 +123,8 @@ def _diagnose(
 ) -> str | None:
     """Return the explanation of the known mistake that behaves most like this answer.
 
-    It must go wrong in the same way on the first failing case, and on no case that passed.
+    It must go wrong in the same way on the first failing case. If it also fails a case that this
+    answer passes, that could be chance, so it must then match on most of the failing cases.
     """
     first = next(index for index, found in enumerate(differences) if found)
     best, explanation = 0, None
@@ -131,7 +135,9 @@ def _diagnose(
             continue
         alike = list(map(_alike, seen, observe_safely(exercise, module, live, inputs)))
         possible = all(same or found for same, found in zip(alike, differences, strict=True))
-        if possible and sum(alike) > best:
+        shared = [same for same, found in zip(alike, differences, strict=True) if found]
+        likely = sum(shared) > max(len(shared) / 2, 1)
+        if (possible or likely) and sum(alike) > best:
             best, explanation = sum(alike), mistake.explanation
     return explanation
 

@@ -10,10 +10,11 @@ import torch
 
 from ..kernels.offline import CARDS, compile_only
 from . import wire
+from .errors import describe_error
 from .exercise import Exercise, Values
 from .exercises import EXERCISES
 from .lift import load
-from .observe import Observation, describe_error, observe
+from .observe import Observation, observe
 
 MAX_PRINTED = 10_000
 TF32 = (

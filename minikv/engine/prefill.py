@@ -9,7 +9,7 @@ from torch import Tensor
 def packed_positions(seq_lens: list[int], query_lens: list[int]) -> Tensor:
     """Return the position of every new token, request after request, as int64 [sum(query_lens)].
 
-    seq_lens include the new tokens. There is at least one request.
+    Both are Python lists, of at least one request. seq_lens include the new tokens.
     seq_lens [7, 3], query_lens [2, 3] -> [5, 6, 0, 1, 2].
     """
     lengths = zip(seq_lens, query_lens, strict=True)

@@ -55,7 +55,7 @@ def extend_kernel(
     if CAUSAL:
         last_token = tl.minimum((first_row + ROWS - 1) // GROUP, count - 1)
         full_end, end = tile_ranges(history + first_row // GROUP, history + last_token, TILE)
-        full_end = tl.maximum(full_end, 0)  # with more queries than keys, history is negative
+        full_end = tl.maximum(full_end, 0)  # dense attention may have more queries than keys
 
     top, total, acc = start_softmax(ROWS, v_cache.padded_width)
     for MASKED in tl.static_range(2):  # compiled as two loops: full tiles, then masked ones

@@ -24,7 +24,7 @@ def gather_tokens(cache: Tensor, page_table: Tensor, seq_len: int) -> Tensor:
     """Return one request's tokens in order of position, as [seq_len, heads, width].
 
     cache: [pages, page_size, heads, width]. page_table: [entries], int64; entries after the
-    request's last page may hold anything.
+    request's last page may hold anything. seq_len may be 0.
     Table [5, 2, 99], seq_len 6, page size 4 -> the 4 rows of page 5, then 2 rows of page 2.
     """
     positions = torch.arange(seq_len, device=cache.device)
@@ -82,7 +82,7 @@ def merge_twin(out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor) -> At
 
 
 def group_scores(q: Tensor, keys: Tensor) -> Tensor:
-    """Return every q · key, arranged by KV head, without making a copy of the keys per query head.
+    """Return every q · key, unscaled, arranged by KV head. Do not copy the keys for each query.
 
     q: [tokens, heads, width]. keys: [seq_len, kv_heads, width]. group = heads // kv_heads.
     Result: [kv_heads, tokens * group, seq_len]. Under KV head h, row t * group + g belongs to

@@ -18,9 +18,18 @@ MOST_COLUMNS = 40
 
 
 def draw_difference(
-    expected: Array, got: Array, wrong: Array, *, name: str, axes: tuple[str, str]
+    expected: Array,
+    got: Array,
+    wrong: Array,
+    *,
+    name: str,
+    axes: tuple[str, str],
+    unwritten: float | None = None,
 ) -> Picture:
-    """Draw two arrays of one shape with the `wrong` cells marked, cropped around the first."""
+    """Draw two arrays of one shape with the `wrong` cells marked, cropped around the first.
+
+    A cell that holds the value `unwritten` is drawn as a dash.
+    """
     wanted, yours = numbers("expected", expected, 2), numbers("got", got, 2)
     marks = numbers("wrong", wrong, 2).astype(bool)
     require(
@@ -36,6 +45,8 @@ def draw_difference(
     def cell(array: np.ndarray, r: int, c: int) -> Cell:
         value, marked = array[r, c].item(), bool(marks[r, c])
         style = WRONG if marked and array is yours else solid(7) if value is True else PLAIN
+        if value == unwritten:
+            return Cell(style, "–", marked)
         return Cell(
             style, "FT"[value] if isinstance(value, bool) else number(value, digits), marked
         )
@@ -44,7 +55,8 @@ def draw_difference(
     canvas = Canvas(title)
     painters = partial(cell, wanted), partial(cell, yours)
     _compare(canvas, painters, (marks.shape[0], marks.shape[1]), (row, column), axes)
-    canvas.legend([(Cell(WRONG, marked=True), "wrong")])
+    dash = [(Cell(WRONG, "–"), "never written")] if (yours == unwritten).any() else []
+    canvas.legend([(Cell(WRONG, marked=True), "wrong"), *dash])
     place = ", ".join(f"{axis} {i}" for axis, i in zip(axes, (row, column), strict=True) if axis)
     labels = [paint(row, column).label for paint in painters]
     first = f" The first is at {place}: expected {labels[0]}, got {labels[1]}."

@@ -11,7 +11,7 @@ from .style import EMPTY, GREY, INK, MUTED, PLAIN, RULE, solid
 from .words import count, listing, number
 
 SEEN, RISE = solid(0), solid(1)
-ROWS = ("running max", "old sum ×", "running sum")
+ROWS = ("top", "old total ×", "total")
 
 
 def draw_running_softmax(scores: Array, tile: int, tops: Array, totals: Array) -> Picture:
@@ -71,8 +71,8 @@ def draw_running_softmax(scores: Array, tile: int, tops: Array, totals: Array) -
         [
             (Cell(SEEN), "read"),
             (Cell(GREY), "not read yet"),
-            (Cell(EMPTY._replace(edge=EMPTY.fill, ink=INK), "━━"), "running max"),
-            (Cell(RISE, "▲"), "the max rose, so the old sum is rescaled"),
+            (Cell(EMPTY._replace(edge=EMPTY.fill, ink=INK), "━━"), "top, the maximum so far"),
+            (Cell(RISE, "▲"), "top rose, so the old total is rescaled"),
         ]
     )
     state = f" the maximum is {number(highs[-1])} and the sum {number(sums[-1])}." if done else ""

@@ -99,6 +99,13 @@ def test_a_wrong_name_or_thing_is_refused_clearly():
         check(torch.zeros(3))
 
 
+def test_try_out_names_the_inputs_that_it_takes_in_any_order():
+    answer = define("causal_mask", solved("causal_mask"))
+    assert try_out(answer, seq_len=3, query_len=1)["mask"].tolist() == [[True] * 3]
+    with pytest.raises(TypeError, match="by name: query_len, seq_len"):
+        try_out(answer, length=3)
+
+
 def test_a_solution_is_shown_on_request(capsys):
     show_solution("slot_mapping")
     assert capsys.readouterr().out == solved("slot_mapping") + "\n"
@@ -118,6 +125,28 @@ def test_a_solution_is_shown_on_request(capsys):
             ("    tl.store", "        if first > width: break\n    tl.store"),
             "GPU",
         ),
+        ("copy_kernel", ("tl.load(source + offsets, mask=mask)", "source[offsets]"), "tl.load(p"),
+        ("copy_kernel", (STORE, "    target[offsets] = tile"), "cannot be indexed"),
+        (
+            "fill_kernel",
+            ("tl.load(batch.seq_lens + request)", "batch.seq_lens[request]"),
+            "indexed",
+        ),
+        (
+            "plain_decode_kernel",
+            ("tl.load(batch.seq_lens + request)", "batch.seq_lens"),
+            "first be",
+        ),
+        (
+            "load_tile",
+            ("    columns =", "    W = cache.padded_width\n    tl.arange(0, W)\n    columns ="),
+            "size: tl.constexpr",
+        ),
+        ("load_tile", ("cache.data", "cache"), "its .data field"),
+        ("locate_tile", ("rows.to(tl.int64)", "rows.long()"), "not a torch tensor"),
+        ("group_rows", ("rows // GROUP", "rows / GROUP"), "must be integers"),
+        ("plain_decode_kernel", ('"-inf"), 0.0', '"-inf"), 0'), "keep one shape and type"),
+        ("copy_kernel", (STORE, f"    print(offsets)\n{STORE}"), "In copy_kernel: print(offsets)"),
         ("copy_kernel", ("target + offsets", "target + offsets + 10**9"), "far outside"),
         ("copy_kernel", ("target + offsets", "target + offsets - 1"), "`target`, at offset -1"),
     ],

@@ -1,4 +1,6 @@
+import os
 import socket
+from pathlib import Path
 
 import pytest
 import torch
@@ -64,7 +66,8 @@ def test_a_guard_that_no_longer_fits_is_noticed(needs_triton, monkeypatch, tmp_p
     (tmp_path / "sitecustomize.py").write_text(
         "import minikv.kernels.runtime as runtime\nruntime.INTERPRETED = False\n"
     )
-    worker = workers.Worker(TRITON_INTERPRET="1", PYTHONPATH=str(tmp_path))
+    search = os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2])])
+    worker = workers.Worker(TRITON_INTERPRET="1", PYTHONPATH=search)
     monkeypatch.setattr(workers, "INTERPRETER", worker)
     found = findings()
     worker.stop()

@@ -8,6 +8,7 @@ from minikv.course.exercises import EXERCISES
 from minikv.course.judge import judge
 from minikv.course.lift import load
 from minikv.course.verdict import Outcome, assess, observe_safely
+from tests.course import other_answers
 from tests.course.notebooks import case_of, define, solved
 
 NAMES = [case_of(name) for name in EXERCISES]
@@ -31,6 +32,11 @@ def test_the_solution_passes_on_other_draws(name):
     cases = [case.args for seed in (1, 2, 3) for case in exercise.cases(Draws(seed))]
     seen = observe_safely(exercise, module, load(module, name), cases)
     assert [judge(exercise, *pair) for pair in zip(cases, seen, strict=True)] == [None] * len(cases)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_differently_written_answer_passes(name):
+    assert check(getattr(other_answers, name)) is None
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from string import ascii_lowercase
+from types import SimpleNamespace
 from typing import Any
 
 from ...cache import PageAllocator, PoolFullError
@@ -32,6 +33,8 @@ def allocator_cases(draws: Draws) -> Iterator[Case]:
 
 def run_allocator(answer: Any, num_pages: int, calls: list[Call]) -> Values:
     allocator, free = answer(num_pages), set(range(num_pages))
+    if not callable(allocator.free_pages):
+        raise WrongShape("Your attribute free_pages hides the method of that name. Rename it.")
     given: dict[str, list[int]] = {}
     results = {}
     for label, call in zip(_labels(calls), calls, strict=True):
@@ -100,12 +103,17 @@ def run_grow(
     owned = [page for table in before for page in table]
     allocator = PageAllocator(len(owned) + free)
     allocator.release([page for page in allocator.allocate(len(owned) + free) if page not in owned])
+    # In the engine it may be the learner's own allocator, so only the methods can be relied on.
+    methods = ("allocate", "release", "free_pages")
+    face = SimpleNamespace(**{name: getattr(allocator, name) for name in methods})
     try:
-        answer(list(page_tables), seq_lens, page_size, allocator)
+        answer(list(page_tables), seq_lens, page_size, face)
         outcome = "no error"
     except PoolFullError:
         outcome = "PoolFullError"
     pages = allocator.free_pages() + [page for table in page_tables for page in table]
+    if any(isinstance(page, list) for page in pages):
+        raise WrongShape("A table holds a list. `allocate` returns one, so extend, not append.")
     kept = all(new[: len(old)] == old for old, new in zip(before, page_tables, strict=True))
     return {
         "the outcome": outcome,

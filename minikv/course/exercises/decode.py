@@ -86,7 +86,7 @@ def scores_cases(draws: Draws) -> Iterator[Case]:
         ("one token, groups of three", 1, 6, 2, 5),
         ("two tokens, groups of three", 2, 6, 2, 5),
         ("three tokens, one KV head", 3, 4, 1, 7),
-        ("a long request", 1, 8, 2, 200),
+        ("a long request", 3, 8, 2, 200),
     ]:
         args = {"q": draws.normal(tokens, heads, 16), "keys": draws.normal(seq_len, kv_heads, 16)}
         yield Case(f"{name} ({heads} query heads, {kv_heads} KV heads)", args)
@@ -208,6 +208,16 @@ EXERCISES = [
             ),
             Mistake("the scores are not multiplied by scale.", {" * scale": ""}),
             Mistake(
+                "the scores are in base 2, but the exponentials are not. With tl.exp, leave out "
+                "the factor 1.44269504.",
+                {" * scale": " * scale * 1.44269504"},
+            ),
+            Mistake(
+                "top is never updated, so each tile wipes out those before it. End the loop's "
+                "body with top = new_top.",
+                {"        top = new_top\n": ""},
+            ),
+            Mistake(
                 "every request reads request 0's pages. Its own table starts at "
                 "block_table + request * table_stride.",
                 {" + request * batch.table_stride": ""},
@@ -238,7 +248,11 @@ EXERCISES = [
                 {".transpose(0, 1)": ".permute(1, 2, 0, 3)"},
             ),
             Mistake(
-                "the keys are repeated or broadcast for each query head. Put the group's queries "
+                "the products are scaled. The caller does that; return the plain q · key.",
+                {"(1, 2, 0)": "(1, 2, 0) / width**0.5"},
+            ),
+            Mistake(
+                "the keys are repeated or broadcast for each query. Put the group's queries "
                 "in the rows of one matrix, and multiply by the keys once.",
                 {"@ keys.permute": "@ keys.repeat_interleave(group, 1)[:, ::group].permute"},
             ),
@@ -310,8 +324,13 @@ EXERCISES = [
                 {"top = tl.max(lses, axis=0)": "top = 0.0"},
             ),
             Mistake(
-                "with every split empty, -inf minus -inf or 0 / 0 gives NaN. Use tl.where to "
-                "subtract 0 and to divide by 1 in that case.",
+                "with every split empty, the weights add up to 0, and 0 / 0 is NaN. Divide by 1 "
+                "in that case.",
+                {"    total = tl.where(total == 0.0, 1.0, total)\n": ""},
+            ),
+            Mistake(
+                "with every split empty, -inf minus -inf gives NaN. Use tl.where to subtract 0 in "
+                "that case.",
                 {'tl.where(top == float("-inf"), 0.0, top)': "top"},
             ),
         ),

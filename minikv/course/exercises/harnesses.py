@@ -11,6 +11,13 @@ def square(HEIGHT: tl.constexpr, WIDTH: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def call_for_integers(a: tl.tensor, b: tl.tensor) -> None:
+    """Storing would round a float without a word, but a shell needs it as an offset."""
+    both = a + b + tl.zeros([1], tl.int32)
+    tl.static_assert(both.dtype.is_int(), "the results must be integers: divide with //, not /")
+
+
+@triton.jit
 def call_locate_tile(
     step: tl.constexpr,
     page_table: tl.tensor,
@@ -23,6 +30,7 @@ def call_locate_tile(
 ) -> None:
     index = tl.arange(0, TILE)
     pages, rows = step(page_table, first + index, first + index < seq_len, PAGE_SIZE)
+    call_for_integers(pages, rows)
     tl.store(out + index, pages * stride)
     tl.store(out + TILE + index, rows * stride)
 
@@ -79,6 +87,7 @@ def call_group_rows(
 ) -> None:
     index = tl.arange(0, ROWS)
     tokens, heads = step(first + index, tl.load(kv_head), GROUP)
+    call_for_integers(tokens, heads)
     tl.store(out + index, tokens)
     tl.store(out + ROWS + index, heads)
 
@@ -89,6 +98,7 @@ def call_split_range(
 ) -> None:
     split = tl.program_id(0)
     start, end = step(split, tl.num_programs(0), tl.load(seq_len), TILE)
+    call_for_integers(start, end)
     tl.store(out + 2 * split, start)
     tl.store(out + 2 * split + 1, end)
 
@@ -131,5 +141,6 @@ def call_tile_ranges(
 ) -> None:
     pair = 2 * tl.program_id(0)
     full_end, end = step(tl.load(queries + pair), tl.load(queries + pair + 1), TILE)
+    call_for_integers(full_end, end)
     tl.store(out + pair, full_end)
     tl.store(out + pair + 1, end)

@@ -224,6 +224,20 @@ EXERCISES = [
                 {"- shift": "- new_top"},
             ),
             Mistake(
+                "it returns the top with 0 in place of -inf. That copy is only for subtracting; "
+                "return the real top.",
+                {"return new_top": "return shift"},
+            ),
+            Mistake(
+                "it reduces over the queries. A row is one query, so reduce along axis 1.",
+                {"axis=1": "axis=0"},
+            ),
+            Mistake(
+                "a vector with an entry for each row is laid across the columns. Make it a column "
+                "with [:, None].",
+                {"shift[:, None]": "shift"},
+            ),
+            Mistake(
                 "tl.dot needs both sides in one type. Convert the weights: .to(values.dtype).",
                 {".to(values.dtype)": ""},
             ),
@@ -245,6 +259,15 @@ EXERCISES = [
                 "a key that does not exist is loaded as zeros and scores 0, which still earns "
                 "weight. Set its score to -inf.",
                 {'scores, float("-inf"))': "scores, 0.0)"},
+            ),
+            Mistake(
+                "the mask hides rows of the scores, which are queries. Keys are the columns: "
+                "[None, :].",
+                {"tl.where(live[None, :]": "tl.where(live[:, None]"},
+            ),
+            Mistake(
+                "total is laid across the columns. It has an entry for each row: total[:, None].",
+                {"total[:, None]": "total"},
             ),
             Mistake(
                 "acc is stored as it is. Divide it by total once the loop has ended.",

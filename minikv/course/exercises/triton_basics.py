@@ -75,6 +75,7 @@ def max_cases(draws: Draws) -> Iterator[Case]:
         ("falling rows", draws.normal(3, 24).abs().sort(descending=True).values),
         ("the last tile is not full", draws.normal(3, 13).abs() + 5 * torch.arange(3)[:, None]),
         ("negative numbers, full tiles", -1 - draws.normal(2, 16).abs()),
+        ("very negative numbers", -1e30 * (1 + draws.normal(2, 11).abs())),
         ("negative numbers, a last tile that is not full", -1 - draws.normal(4, 21).abs()),
     ]:
         yield Case(f"{name} (shape {list(x.shape)}, TILE 8)", {"x": x, "TILE": 8})
@@ -174,6 +175,11 @@ EXERCISES = [
                 {" & (columns < width)": ""},
             ),
             Mistake(
+                "the mask pairs row i with column i only. Like the offsets, it needs a column of "
+                "rows, [:, None], and a row of columns, [None, :].",
+                {"(rows < height) &": "(tl.trans(rows) < height) &"},
+            ),
+            Mistake(
                 "the mask leaves out the rows, so a square runs past the last one.",
                 {"(rows < height) & ": ""},
             ),
@@ -191,6 +197,10 @@ EXERCISES = [
             Mistake(
                 "masked entries are filled with 0, which beats any negative number. Use -inf.",
                 {'other=float("-inf")': "other=0.0"},
+            ),
+            Mistake(
+                "a large negative number stands in for -inf, but the data can be lower still.",
+                {'float("-inf")': "-1e9"},
             ),
             Mistake(
                 "the running maximum starts at 0, which beats any negative number. Start at -inf.",

@@ -121,6 +121,7 @@ FROM_ZERO = (
     "the new tokens are written from position 0, over the history. "
     "The first belongs at position seq_len - query_len."
 )
+FLAT_VIEW = "cache.view(-1, *cache.shape[2:])[slots]"
 FROM_START = "every request takes its tokens from the start of `new`. Begin at query_starts[r]."
 
 EXERCISES = [
@@ -164,6 +165,11 @@ EXERCISES = [
                 "the row starts at 0. New tokens follow the history, so the first row is "
                 "history % page_size.",
                 {"slots % page_size]": "(positions - history) % page_size]"},
+            ),
+            Mistake(
+                "a tensor that is not contiguous has no flat view, and reshape would write into a "
+                "copy. Index the cache itself, by page and row.",
+                {"cache[slots // page_size, slots % page_size]": FLAT_VIEW},
             ),
             Mistake(
                 "reshape and flatten copy a tensor that is not contiguous, so the writes go to "

@@ -1,0 +1,13 @@
+format: jb-book
+root: index
+parts:
+  - caption: Lessons
+    chapters:
+      - glob: lessons/*
+  - caption: Manual
+    chapters:
+      - file: commands
+      - file: checks
+      - file: library
+      - file: benchmarks
+      - file: formats
