@@ -9,9 +9,9 @@ from importlib import metadata
 import torch
 
 from .peers import have_flashinfer
-from .suites import Row
+from .results import Row
 
-LIMIT = "plain copy"  # a ceiling, not a rival
+NOT_RIVALS = ("plain copy", "copies", "simulator")  # two ceilings and a prediction
 
 
 def describe_machine(device: torch.device) -> dict[str, str]:
@@ -23,7 +23,7 @@ def describe_machine(device: torch.device) -> dict[str, str]:
         "torch": str(torch.__version__),
     }
     if on_gpu:
-        machine["triton"] = metadata.version("triton")
+        machine |= {name: metadata.version(name) for name in ("triton", "transformers")}
     if have_flashinfer(device):
         machine["flashinfer"] = metadata.version("flashinfer-python")
     return machine
@@ -31,7 +31,7 @@ def describe_machine(device: torch.device) -> dict[str, str]:
 
 def best_rivals(rows: Sequence[Row], suite: str) -> list[Row]:
     """Return, for each case of a suite, the row of the peer's fastest variant."""
-    rivals = [row for row in rows if row["suite"] == suite and row["peer"] != LIMIT]
+    rivals = [row for row in rows if row["suite"] == suite and row["peer"] not in NOT_RIVALS]
     return [
         min((row for row in rivals if row["case"] == case), key=lambda row: row["peer_us"])
         for case in dict.fromkeys(row["case"] for row in rivals)
@@ -54,7 +54,7 @@ def table_cells(rows: Sequence[Row], suite: str) -> list[list[str]]:
             f"{row['peer_us']:,.1f}",
             f"{row['peer_us'] / row['ours_us']:.2f}×",
             f"{row['ours_eager_us']:,.0f}",
-            f"{row['peer_eager_us']:,.0f}",
+            "" if row["peer_eager_us"] is None else f"{row['peer_eager_us']:,.0f}",
         ]
         for row in rows
         if row["suite"] == suite

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,16 +9,12 @@ from torch import Tensor
 from ..kernels import decode_attention, extend_attention, fill_kv_cache
 from ..kernels.runtime import choose_backend
 from . import peers
+from .offload import offload_rows
+from .results import Row, WrongResultError, require_close, timed_row
 from .timing import time_call
 from .workloads import SHAPES, Workload, make_workload
 
-Row = dict[str, Any]
-
-TOLERANCE = 1e-2  # the worst head's relative error; bfloat16 rounding alone gives about 0.003
-
-
-class WrongResultError(RuntimeError):
-    """A contender computed something else, so its time would mean nothing."""
+Contenders = tuple[Callable[[], object], peers.Calls]  # ours, and the peers by name
 
 
 def run_suites(suites: Sequence[str], device: torch.device) -> Iterator[Row]:
@@ -28,28 +23,26 @@ def run_suites(suites: Sequence[str], device: torch.device) -> Iterator[Row]:
         if suite not in SUITES:
             raise ValueError(f"There is no suite {suite!r}; choose from {', '.join(SUITES)}.")
     for suite in dict.fromkeys(suites or SUITES):
-        for shape in SHAPES[suite]:
-            work = make_workload(shape if device.type == "cuda" else shape.shrunk(), device)
-            ours, others = SUITES[suite](work)
-            our_time = time_call(ours, device)
-            for peer, call in others.items():
-                peer_time = time_call(call, device)
-                yield {
-                    "suite": suite,
-                    "case": str(work.shape),
-                    "peer": peer,
-                    "ours_us": round(our_time.us, 2),
-                    "peer_us": round(peer_time.us, 2),
-                    "ours_eager_us": round(our_time.eager_us, 2),
-                    "peer_eager_us": round(peer_time.eager_us, 2),
-                    "backend": choose_backend(device),
-                    "dtype": str(work.q.dtype).removeprefix("torch."),
-                    "page_size": work.shape.page_size,
-                    **_work_done(suite, work),
-                }
+        yield from SUITES[suite](device)
 
 
-def _fill(work: Workload) -> tuple[Callable[[], object], peers.Calls]:
+def _kernel_rows(
+    suite: str, contenders: Callable[[Workload], Contenders], device: torch.device
+) -> Iterator[Row]:
+    for shape in SHAPES[suite]:
+        work = make_workload(shape if device.type == "cuda" else shape.shrunk(), device)
+        ours, others = contenders(work)
+        our_time = time_call(ours, device)
+        for peer, call in others.items():
+            yield timed_row(suite, str(work.shape), peer, our_time, time_call(call, device)) | {
+                "backend": choose_backend(device),
+                "dtype": str(work.q.dtype).removeprefix("torch."),
+                "page_size": work.shape.page_size,
+                **_work_done(suite, work),
+            }
+
+
+def _fill(work: Workload) -> Contenders:
     caches = (work.k_cache, work.v_cache)
     before = [cache.clone() for cache in caches]
     expected = [cache.clone() for cache in caches]
@@ -70,7 +63,7 @@ def _attention(
     attend: Callable[..., tuple[Tensor, Tensor]],
     make_peers: Callable[[Workload], peers.Calls],
     work: Workload,
-) -> tuple[Callable[[], object], peers.Calls]:
+) -> Contenders:
     arguments = (work.q, work.k_cache, work.v_cache, work.batch)
     expected = attend(*arguments, backend="torch")[0].float()
 
@@ -79,10 +72,7 @@ def _attention(
 
     others = make_peers(work)
     for name, call in {"minikv": ours, **others}.items():
-        out = torch.as_tensor(call()).reshape(expected.shape)
-        error = float(((out - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
-        if not error < TOLERANCE:  # written this way round so that NaN fails
-            raise WrongResultError(f"{name} is off by {error:.2g} for {work.shape}.")
+        require_close(name, torch.as_tensor(call()).reshape(expected.shape), expected, work.shape)
     return ours, others
 
 
@@ -96,8 +86,12 @@ def _work_done(suite: str, work: Workload) -> dict[str, int]:
     return {"bytes": cache_bytes + 2 * work.q.nbytes, "flops": 4 * pairs * heads * width}
 
 
-SUITES: dict[str, Callable[[Workload], tuple[Callable[[], object], peers.Calls]]] = {
-    "fill": _fill,
-    "decode": partial(_attention, decode_attention, peers.decode_peers),
-    "extend": partial(_attention, extend_attention, peers.extend_peers),
+_decode = partial(_attention, decode_attention, peers.decode_peers)
+_extend = partial(_attention, extend_attention, peers.extend_peers)
+
+SUITES: dict[str, Callable[[torch.device], Iterator[Row]]] = {
+    "fill": partial(_kernel_rows, "fill", _fill),
+    "decode": partial(_kernel_rows, "decode", _decode),
+    "extend": partial(_kernel_rows, "extend", _extend),
+    "offload": offload_rows,
 }

@@ -64,10 +64,14 @@ class Workload:
     v_cache: Tensor
 
 
-def make_workload(shape: Shape, device: torch.device) -> Workload:
-    dtype = torch.bfloat16 if has_bfloat16(device) else torch.float16
+def bench_dtype(device: torch.device) -> torch.dtype:
     if device.type == "cpu":
-        dtype = torch.float32
+        return torch.float32
+    return torch.bfloat16 if has_bfloat16(device) else torch.float16
+
+
+def make_workload(shape: Shape, device: torch.device) -> Workload:
+    dtype = bench_dtype(device)
     generator = torch.Generator(device).manual_seed(0)
 
     def random(*size: int) -> Tensor:

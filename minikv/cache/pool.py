@@ -22,6 +22,7 @@ class Pool:
     """Named buffers, each [layers, num_pages, page_size, *shape], that start as zeros.
 
     A page number means the same place in every layer of every buffer, so one table serves all.
+    A `pinned` pool is host memory that stays in place, so that a GPU can copy it unattended.
     """
 
     def __init__(
@@ -30,8 +31,12 @@ class Pool:
         page_size: int,
         buffers: Mapping[str, Buffer],
         device: torch.device | str = "cpu",
+        *,
+        pinned: bool = False,
     ) -> None:
         check_positive(num_pages=num_pages, page_size=page_size)
+        if pinned and torch.device(device).type != "cpu":
+            raise ValueError(f"Only host memory can be pinned, not that of {device}.")
         if not buffers:
             raise ValueError("A pool needs at least one buffer.")
         shapes = {name: (b.layers, num_pages, page_size, *b.shape) for name, b in buffers.items()}
@@ -43,10 +48,17 @@ class Pool:
         self.nbytes = sum(math.prod(shapes[name]) * b.dtype.itemsize for name, b in buffers.items())
         try:
             self.buffers = {
-                name: torch.zeros(shapes[name], dtype=buffer.dtype, device=device)
+                name: torch.zeros(
+                    shapes[name], dtype=buffer.dtype, device=device, pin_memory=pinned
+                )
                 for name, buffer in buffers.items()
             }
         except RuntimeError as error:
+            if pinned:
+                cause = str(error).strip().partition("\n")[0].partition(". ")[0]
+                raise MemoryError(
+                    f"A host pool of {self.nbytes / 2**30:,.2f} GiB could not be pinned ({cause})."
+                ) from None
             if "memory" not in str(error):
                 raise
             raise MemoryError(

@@ -9,8 +9,9 @@ from rich import box
 from rich.table import Table
 
 from ..bench.peers import have_flashinfer
-from ..bench.report import describe_machine, mean_speed, table_cells
-from ..bench.suites import Row, run_suites
+from ..bench.report import best_rivals, describe_machine, mean_speed, table_cells
+from ..bench.results import Row
+from ..bench.suites import run_suites
 from ..kernels.runtime import choose_backend, default_device
 from .console import note, results
 
@@ -51,10 +52,12 @@ def _show(rows: list[Row], title: str, device: torch.device) -> None:
     spelling = ASCII if console.options.ascii_only else {}
     console.print(title)
     if device.type == "cuda":
-        console.print("Times are of CUDA graphs with L2 flushed; eager times include launching.")
+        console.print(
+            "Times are of CUDA graphs, a kernel's with L2 flushed; eager ones add launching."
+        )
     else:
         console.print("With no GPU the shapes are shrunk, and the times say nothing about one.")
-    if not have_flashinfer(device):
+    if not have_flashinfer(device) and any(row["suite"] != "offload" for row in rows):
         console.print("FlashInfer is not available, so the peer is torch (SDPA for attention).")
     for suite in dict.fromkeys(row["suite"] for row in rows):
         header, *lines = (
@@ -65,6 +68,13 @@ def _show(rows: list[Row], title: str, device: torch.device) -> None:
             table.add_column(name, justify="left" if index < 2 else "right")
         for line in lines:
             table.add_row(*line)
-        mean = f"{suite}: {mean_speed(rows, suite):.2f}× the best peer's speed (geometric mean)"
-        console.print(f"\n{mean}".translate(spelling), style="bold")
+        heading = suite
+        if best_rivals(rows, suite):
+            heading += f": {mean_speed(rows, suite):.2f}× the best peer's speed (geometric mean)"
+        console.print(f"\n{heading}".translate(spelling), style="bold")
         console.print(table)
+        for row in rows:
+            if row["suite"] == suite and "peak_bytes" in row:
+                console.print(
+                    f"{row['case']}: {row['peak_bytes'] / 2**20:,.0f} MiB beyond the weights"
+                )

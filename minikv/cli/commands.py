@@ -13,6 +13,7 @@ from .console import results
 
 WORK = Path("work")
 MAX_PAGE_SIZE = 65_536  # the pool holds at least one page, so a stray digit could fill the memory
+MAX_RING_SIZE = 24  # torch has 32 streams, and deals out the same ones again after that
 
 app = typer.Typer(
     help="A course on the KV cache of LLM engines, and the small engine that it builds.",
@@ -64,7 +65,10 @@ def doctor() -> None:
 
 @app.command()
 def generate(
-    prompt: Annotated[str, Argument(metavar="PROMPT", help="The text to continue.")],
+    prompt: Annotated[str | None, Argument(metavar="PROMPT", help="The text to continue.")] = None,
+    prompt_file: Annotated[
+        Path | None, Option(metavar="FILE", help="Read the prompt from a UTF-8 file; - is stdin.")
+    ] = None,
     model: Annotated[
         str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, a folder, or tiny-random.")
     ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -87,6 +91,17 @@ def generate(
     dtype: Annotated[
         Dtype | None, Option(help="Default: float32 on a CPU, 16 bits on a GPU.")
     ] = None,
+    offload: Annotated[bool, Option("--offload", help="Keep the cache in host memory.")] = False,
+    block_size: Annotated[
+        int | None,
+        Option(
+            metavar="N", min=1, max=MAX_PAGE_SIZE, help="With --offload: tokens in a block (1024)."
+        ),
+    ] = None,
+    ring_size: Annotated[
+        int | None,
+        Option(metavar="N", max=MAX_RING_SIZE, help="With --offload: blocks on the device (3)."),
+    ] = None,
 ) -> None:
     """Continue a prompt with a model on the paged cache.
 
@@ -95,10 +110,14 @@ def generate(
     if device == "cpu" and "triton" not in sys.modules:
         # Beside a GPU the interpreter is off, and Triton reads this only on its first import.
         os.environ.setdefault("TRITON_INTERPRET", "1")
-    from .generate import Request, run
+    from .generate import Request, choose_offload, run
+    from .prompts import read_prompt
 
-    request = Request(prompt, max_new_tokens, chat, temperature, top_p, seed)
-    run(request, model, mine, page_size, device, dtype)
+    settings = choose_offload(offload, block_size=block_size, ring_size=ring_size)
+    request = Request(
+        read_prompt(prompt, prompt_file), max_new_tokens, chat, temperature, top_p, seed
+    )
+    run(request, model, mine, page_size, device, dtype, settings)
 
 
 @app.command()
@@ -133,7 +152,7 @@ def bench(
 ) -> None:
     """Check the kernels, then time them beside their peers.
 
-    The suites are fill, decode and extend. With none named, all run.
+    The suites are fill, decode, extend and offload. With none named, all run.
     """
     from .bench import run
 

@@ -1,15 +1,15 @@
 """`minikv generate`: stream a continuation, and say what the cache did."""
 
-import os
 import re
 import sys
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import torch
 
-from ..engine import LLM, Engine, Generation, Sampler
+from ..engine import LLM, Engine, Generation, Offload, OffloadedEngine, Sampler
+from ..engine.llm import make_engine
 from ..kernels.runtime import INTERPRETED
 from ..kernels.views import ceil_div
 from .console import count, note, waiting
@@ -33,9 +33,9 @@ def run(
     page_size: int,
     device: str | None,
     dtype: str | None,
+    offload: Offload | None,
 ) -> None:
     # What can be refused without the model is refused first, so that it costs no download.
-    request = request._replace(prompt=_as_text(request.prompt))
     Sampler(request.temperature, request.top_p, request.seed)
     if device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
         raise ValueError(f"--device must be cpu, cuda or cuda:N, not {device!r}.")
@@ -47,32 +47,29 @@ def run(
     waiting(f"Loading {model} ...")
     torch_dtype = getattr(torch, dtype) if dtype else None
     llm = LLM(model, device=device, dtype=torch_dtype, page_size=page_size, cache_tokens=1)
-    pages = _pages_needed(llm, request, page_size)
+    tokens = _tokens_needed(llm, request)
 
     out = sys.stdout
     # A print left in an answer must not end up in the continuation.
     with redirect_stdout(sys.stderr), blaming_answers() if mine else nullcontext():
-        parts, backend = choose_parts(folder, llm.model.device) if mine else (None, None)
-        llm.engine = Engine(llm.model, pages, page_size, parts=parts, backend=backend)
+        parts, backend = (
+            choose_parts(folder, llm.model.device, bool(offload)) if mine else (None, None)
+        )
+        llm.engine = make_engine(llm.model, tokens, page_size, offload, parts, backend)
         _introduce(llm)
         generation = llm.stream(**request._asdict())
         _stream(generation, out)
     _sum_up(generation, llm.engine)
 
 
-def _as_text(prompt: str) -> str:
-    """In the C locale, Python hands over each byte beyond ASCII as half a surrogate pair."""
-    if not prompt:
-        raise ValueError("The prompt is empty.")
-    if not re.search("[\udc80-\udcff]", prompt):
-        return prompt
-    try:
-        return os.fsencode(prompt).decode("utf-8")
-    except UnicodeError:
-        raise ValueError("The prompt holds bytes that are not text; pass it as UTF-8.") from None
+def choose_offload(wanted: bool, **sizes: int | None) -> Offload | None:
+    given: dict[str, Any] = {name: size for name, size in sizes.items() if size is not None}
+    if given and not wanted:
+        raise ValueError(f"--{next(iter(given)).replace('_', '-')} only applies with --offload.")
+    return Offload(**given) if wanted else None
 
 
-def _pages_needed(llm: LLM, request: Request, page_size: int) -> int:
+def _tokens_needed(llm: LLM, request: Request) -> int:
     """The pool serves one request, so only the model's context need limit its length."""
     given, context = len(llm.encode(request.prompt, chat=request.chat)), llm.model.config.context
     length = given + request.max_new_tokens - 1  # the last token is never fed back
@@ -81,7 +78,7 @@ def _pages_needed(llm: LLM, request: Request, page_size: int) -> int:
             f"{count(given, 'prompt token')} and {count(request.max_new_tokens, 'new token')} "
             f"exceed the model's context of {context:,}."
         )
-    return ceil_div(max(length, 1), page_size)
+    return max(length, 1)
 
 
 def _introduce(llm: LLM) -> None:
@@ -114,3 +111,14 @@ def _sum_up(generation: Generation, engine: Engine) -> None:
         f"{engine.bytes_per_token:,} bytes a token, "
         f"{pages * page_size * engine.bytes_per_token:,} in all."
     )
+    if isinstance(engine, OffloadedEngine):
+        ring = engine.ring
+        simulated = (
+            "" if engine.model.device.type == "cuda" else " With no GPU, its streams are simulated."
+        )
+        note(
+            f"Offload: those pages are in host memory; the ring holds {ring.size} of them, "
+            f"{ring.staging.nbytes:,} bytes.{simulated}"
+        )
+        for race in engine.streams.races[:1]:
+            note(f"On a GPU this run would race: {race.text}")

@@ -17,6 +17,7 @@ import torch
 from ..engine import Parts
 from ..kernels import KernelParts
 from ..kernels.runtime import HAVE_TRITON
+from ..offload import OffloadParts
 from . import source
 from .checks import lifted
 from .exercise import Exercise
@@ -28,6 +29,7 @@ from .verdict import Outcome, assess
 
 PARTS = [field.name for field in dataclasses.fields(Parts)]
 KERNEL_PARTS = [field.name for field in dataclasses.fields(KernelParts)]
+OFFLOAD_PARTS = [f.name for f in dataclasses.fields(OffloadParts) if f.name not in KERNEL_PARTS]
 
 
 class Standing(NamedTuple):
@@ -110,11 +112,12 @@ def to_parts(standings: Iterable[Standing]) -> Parts:
         return Parts(**{name: load(module, name) for name, module in passed.items()})
 
 
-def runs_on(exercise: Exercise, backend: str) -> bool:
+def runs_on(exercise: Exercise, backend: str, offload: bool) -> bool:
     """Would an engine on this back end call this exercise's answer?"""
     if exercise.name in KERNEL_PARTS:
-        return exercise.is_kernel == (backend == "triton") and exercise.name != "merge_twin"
-    return exercise.name in PARTS
+        needed = offload or exercise.name != "merge_twin"
+        return needed and exercise.is_kernel == (backend == "triton")
+    return offload if exercise.name in OFFLOAD_PARTS else exercise.name in PARTS
 
 
 def describe(standings: list[Standing]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from .config import ModelConfig, ModelError
 from .engine import Engine
 from .llama import Llama
 from .llm import LLM, Generation
+from .offloaded import Offload, OffloadedEngine
 from .parts import Parts
 from .sampling import Sampler
 from .tiny import random_llama
@@ -15,6 +16,8 @@ __all__ = [
     "Llama",
     "ModelConfig",
     "ModelError",
+    "Offload",
+    "OffloadedEngine",
     "Parts",
     "Sampler",
     "random_llama",

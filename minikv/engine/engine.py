@@ -22,6 +22,8 @@ CHUNK_SIZE = 512
 class Engine:
     """Runs `model` over a pool of `num_pages` pages. Start a request with `engine.table.add()`."""
 
+    chunk_size = CHUNK_SIZE  # the default for prefill
+
     def __init__(
         self,
         model: Llama,
@@ -36,10 +38,7 @@ class Engine:
         self.parts = parts = parts or Parts()
         self.backend = choose_backend(model.device, backend)
         buffer = Buffer(config.layers, (config.kv_heads, config.width), model.dtype)
-        self.pool = Pool(num_pages, page_size, {"k": buffer, "v": buffer}, model.device)
-        self.table = PageTable(
-            num_pages, page_size, allocator=parts.PageAllocator, grow=parts.grow_tables
-        )
+        self._build_cache(num_pages, page_size, buffer)
         self.bytes_per_token: int = parts.kv_bytes_per_token(
             config.layers, config.kv_heads, config.width, model.dtype
         )
@@ -68,13 +67,14 @@ class Engine:
         max_new_tokens: int,
         *,
         sampler: Callable[[Tensor], int] | None = None,
-        chunk_size: int = CHUNK_SIZE,
+        chunk_size: int | None = None,
     ) -> Generator[int, None, None]:
         """Return an iterator over the new tokens, up to and including a stop token.
 
         A request that could not finish is refused here, before any work. Its pages are freed when
         the iterator ends or is closed.
         """
+        chunk_size = self.chunk_size if chunk_size is None else chunk_size
         check_positive(max_new_tokens=max_new_tokens, chunk_size=chunk_size)
         fed_back = max_new_tokens - 1  # the last token never is
         self._check_tokens(prompt, fed_back)
@@ -85,6 +85,12 @@ class Engine:
                 f"but the pool has {free} free."
             )
         return self._generate(list(prompt), max_new_tokens, sampler or Sampler(), chunk_size)
+
+    def _build_cache(self, num_pages: int, page_size: int, buffer: Buffer) -> None:
+        self.pool = Pool(num_pages, page_size, {"k": buffer, "v": buffer}, self.model.device)
+        self.table = PageTable(
+            num_pages, page_size, allocator=self.parts.PageAllocator, grow=self.parts.grow_tables
+        )
 
     def _generate(
         self, prompt: list[int], limit: int, sampler: Callable[[Tensor], int], chunk_size: int

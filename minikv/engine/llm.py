@@ -14,7 +14,9 @@ from ..kernels.runtime import choose_backend, default_device, has_bfloat16
 from ..kernels.validate import FLOATS
 from ..kernels.views import ceil_div
 from .checkpoint import find_model, load_llama, load_tokenizer
-from .engine import CHUNK_SIZE, PAGE_SIZE, Engine
+from .engine import PAGE_SIZE, Engine
+from .llama import Llama
+from .offloaded import Offload, OffloadedEngine
 from .parts import Parts
 from .sampling import Sampler
 from .tiny import TINY, character_tokenizer, random_llama
@@ -72,6 +74,7 @@ class LLM:
 
     `model` is a Hugging Face name, a folder, or "tiny-random". The default dtype is float32 on a
     CPU, and on a GPU bfloat16, or float16 where the card lacks it. The pool holds `cache_tokens`.
+    With `offload`, it lies in host memory, and its pages are that setting's blocks.
     """
 
     def __init__(
@@ -84,11 +87,14 @@ class LLM:
         cache_tokens: int = CACHE_TOKENS,
         parts: Parts | None = None,
         backend: str | None = None,
+        offload: Offload | None = None,
     ) -> None:
         device = _choose_device(device)
         dtype = _choose_dtype(dtype, device)
         backend = choose_backend(device, backend)
         check_positive(cache_tokens=cache_tokens, page_size=page_size)
+        if not isinstance(offload, Offload | None):
+            raise TypeError(f"offload takes settings, such as Offload(), not {offload!r}.")
         if model == TINY:
             self.model = random_llama(dtype=dtype, device=device)
             self.tokenizer = character_tokenizer()
@@ -97,8 +103,7 @@ class LLM:
             self.model = load_llama(folder, dtype, device)
             self.tokenizer = load_tokenizer(folder)
         self.name = str(model)
-        num_pages = ceil_div(cache_tokens, page_size)
-        self.engine = Engine(self.model, num_pages, page_size, parts=parts, backend=backend)
+        self.engine = make_engine(self.model, cache_tokens, page_size, offload, parts, backend)
 
     def encode(self, prompt: str, *, chat: bool = False) -> list[int]:
         """Return a prompt's token ids; with `chat`, as a user's turn that awaits an answer."""
@@ -125,7 +130,7 @@ class LLM:
         temperature: float = 0.0,
         top_p: float = 1.0,
         seed: int | None = None,
-        chunk_size: int = CHUNK_SIZE,
+        chunk_size: int | None = None,
     ) -> Generation:
         """Start a continuation. It is greedy unless `temperature` is above 0."""
         ids = self.encode(prompt, chat=chat)
@@ -136,6 +141,20 @@ class LLM:
     def generate(self, prompt: str, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
         """Return the whole continuation. The options are those of `stream`."""
         return "".join(self.stream(prompt, max_new_tokens, **options))
+
+
+def make_engine(
+    model: Llama,
+    tokens: int,
+    page_size: int,
+    offload: Offload | None,
+    parts: Parts | None,
+    backend: str | None,
+) -> Engine:
+    if offload is None:
+        return Engine(model, ceil_div(tokens, page_size), page_size, parts=parts, backend=backend)
+    blocks = ceil_div(tokens, offload.block_size)
+    return OffloadedEngine(model, blocks, offload, parts=parts, backend=backend)
 
 
 def _choose_device(wanted: torch.device | str | None) -> torch.device:

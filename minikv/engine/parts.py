@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..cache import allocator, pool, table
-from ..kernels import KernelParts
+from ..offload import OffloadParts
 from . import prefill
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parts(KernelParts):
+class Parts(OffloadParts):
     """`Parts(softmax_step=mine)` runs `mine` wherever the engine would run its own function."""
 
     kv_bytes_per_token: Callable[..., Any] = pool.kv_bytes_per_token

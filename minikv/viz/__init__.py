@@ -14,6 +14,7 @@ from .splits import draw_splits
 from .steps import Steps, step_through
 from .table import draw_table
 from .tiles import draw_tiles
+from .timeline import draw_timeline
 
 __all__ = [
     "Panel",
@@ -31,6 +32,7 @@ __all__ = [
     "draw_splits",
     "draw_table",
     "draw_tiles",
+    "draw_timeline",
     "explore",
     "step_through",
 ]

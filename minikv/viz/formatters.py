@@ -1,10 +1,12 @@
-"""Let page tables and pools draw themselves in a notebook."""
+"""Let page tables, pools and timelines draw themselves in a notebook."""
 
 import sys
 
 from ..cache import PageTable, Pool
+from ..streams import Timeline
 from .pool import draw_pool
 from .table import draw_table
+from .timeline import draw_timeline
 
 
 def register() -> None:
@@ -15,3 +17,4 @@ def register() -> None:
         html = shell.display_formatter.formatters["text/html"]
         html.for_type(PageTable, lambda table: draw_table(table).img())
         html.for_type(Pool, lambda pool: draw_pool(pool).img())
+        html.for_type(Timeline, lambda timeline: draw_timeline(timeline).img())

@@ -41,7 +41,7 @@ def timed(monkeypatch):
 
 
 def test_a_real_run_makes_the_documented_json(device):
-    record = {"machine": describe_machine(device), "rows": list(run_suites([], device))}
+    record = {"machine": describe_machine(device), "rows": list(run_suites([*SMALL], device))}
     assert json.loads(json.dumps(record, allow_nan=False)) == record
     assert record["machine"]["torch"] == torch.__version__
     assert ("CPU" in record["machine"]["device"]) == (device.type == "cpu")

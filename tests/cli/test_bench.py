@@ -4,8 +4,10 @@ import os
 import sys
 
 import pytest
+import torch
 
 from minikv.bench import suites
+from minikv.bench.offload import offload_rows
 from minikv.bench.timing import Timing
 from minikv.bench.workloads import Shape
 
@@ -22,6 +24,7 @@ def timed(monkeypatch):
     shapes = {"fill": [Shape(1, 32, 64, 4, 2)], "decode": [Shape(1, 1, 64, 4, 2)]}
     monkeypatch.setattr(suites, "SHAPES", shapes | {"extend": shapes["fill"]})
     monkeypatch.setattr(suites, "time_call", time_call)
+    monkeypatch.setitem(suites.SUITES, "offload", lambda _: offload_rows(torch.device("cpu")))
     for module in ("minikv.bench.peers", "minikv.cli.bench"):
         monkeypatch.setattr(f"{module}.have_flashinfer", lambda device: False)
     return calls
@@ -43,7 +46,9 @@ def test_the_table_and_the_file_hold_the_same_figures(minikv, tmp_path, monkeypa
 
 def test_all_suites_run_by_default(minikv):
     lines = minikv("bench").out.splitlines()
-    assert [line.split(":")[0] for line in lines if "geometric" in line] == list(suites.SUITES)
+    assert [name for line in lines if (name := line.split(":")[0]) in suites.SUITES] == [
+        *suites.SUITES
+    ]
 
 
 def test_a_bad_suite_is_refused_before_timing_and_nothing_is_written(refusal, timed, tmp_path):

@@ -1,0 +1,150 @@
+"""The offload suite: the ring beside its copies and beside the simulator, and a long decode."""
+
+import inspect
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..engine import Llama, Offload, OffloadedEngine
+from ..engine.config import read_config
+from ..kernels.runtime import choose_backend
+from ..kernels.views import ceil_div
+from ..streams import CudaStreams, SimulatedStreams
+from .passes import PassShape, RingPass, measure_costs, time_copies, time_streams
+from .results import Row, require_close, timed_row
+from .timing import Timing
+from .workloads import bench_dtype
+
+LLAMA = {
+    "num_hidden_layers": 16,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128_256,
+    "max_position_embeddings": 2**18,
+}
+DECODE = Offload(block_size=4096, ring_size=3)
+CONTEXTS = (16_384, 65_536, 163_840)
+RIVAL_CONTEXT = 65_536
+STEPS = 8
+LOGITS_TOLERANCE = 5e-2  # two bfloat16 models, each of which rounds in every layer
+
+
+def offload_rows(device: torch.device) -> Iterator[Row]:
+    if device.type != "cuda":
+        shape = PassShape(layers=2, blocks=6, block_size=512, queries=32)
+        row = _pass_row(RingPass(SimulatedStreams(), shape))
+        yield row | {"case": f"{shape} (simulated)"}
+        return
+    yield _pass_row(RingPass(CudaStreams(device), PassShape()))
+    yield from _prediction_rows(device)
+    yield from _decode_rows(device)
+
+
+def _row(
+    case: object, peer: str, ours: Timing, theirs: Timing, device: torch.device, size: int
+) -> Row:
+    settings = {"backend": choose_backend(device), "page_size": size}
+    dtype = str(bench_dtype(device)).removeprefix("torch.")
+    return timed_row("offload", str(case), peer, ours, theirs) | settings | {"dtype": dtype}
+
+
+def _pass_row(ring_pass: RingPass) -> Row:
+    ring_pass.verify()
+    shape, streams = ring_pass.shape, ring_pass.streams
+    ours, copies = (
+        time_streams(streams, ring_pass.pipeline),
+        time_copies(ring_pass.ring, shape.blocks),
+    )
+    row = _row(shape, "copies", ours, copies, streams.device, shape.block_size)
+    return row | {"bytes": ring_pass.ring.host.nbytes}
+
+
+def _prediction_rows(device: torch.device) -> Iterator[Row]:
+    costs = measure_costs(CudaStreams(device))
+    for block_size in (1024, 4096):
+        for ring_size in (2, 3, 6):
+            shape = PassShape(block_size=block_size, ring_size=ring_size)
+            real = RingPass(CudaStreams(device), shape)
+            real.verify()
+            simulated = RingPass(SimulatedStreams(costs, device), shape)
+            times = [time_streams(each.streams, each.pipeline) for each in (real, simulated)]
+            row = _row(shape, "simulator", times[0], times[1], device, block_size)
+            yield row | {"peer_eager_us": None, "costs": asdict(costs)}  # only graphs were fitted
+
+
+def _decode_rows(device: torch.device) -> Iterator[Row]:
+    from transformers import AutoModelForCausalLM, LlamaConfig
+
+    config = LlamaConfig(**LLAMA)
+    torch.manual_seed(0)
+    with device:
+        rival = AutoModelForCausalLM.from_config(config, dtype=bench_dtype(device)).eval()
+    weights = rival.state_dict()
+    model = Llama(read_config(config.to_dict()), lambda name, *_: weights[name])
+    for context in CONTEXTS:
+        tokens = torch.randint(config.vocab_size, (context + 2 * STEPS,)).tolist()
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
+        before = torch.cuda.memory_allocated(device)
+        engine = OffloadedEngine(model, ceil_div(len(tokens), DECODE.block_size), DECODE)
+        ours, logits = _our_decode(engine, tokens, context)
+        peak = {"peak_bytes": torch.cuda.max_memory_allocated(device) - before}
+        case, size = f"decode at {context} tokens", DECODE.block_size
+        copies = time_copies(engine.ring, context // size, repeats=3)
+        moved = {"bytes": context * engine.bytes_per_token}
+        del engine
+        if context == RIVAL_CONTEXT:
+            each, expected = _rival_decode(rival, tokens, context)
+            require_close("minikv", logits, expected, case, LOGITS_TOLERANCE)
+            yield (
+                _row(case, "transformers offloaded cache", ours, Timing(each, each), device, size)
+                | moved
+            )
+        yield _row(case, "copies", ours, copies, device, size) | moved | peak
+
+
+def _our_decode(engine: OffloadedEngine, tokens: list[int], context: int) -> tuple[Timing, Tensor]:
+    request = engine.table.add()
+
+    def feed(chunk: list[int]) -> Tensor:
+        return engine.step({request: chunk})[0]
+
+    engine.parts.chunked_prefill(feed, tokens[:context], DECODE.block_size)
+    replayed, logits = _time_steps(feed, tokens[context : context + STEPS])
+    engine.offload = replace(DECODE, graphs=False)
+    eager, more = _time_steps(feed, tokens[context + STEPS :])
+    return Timing(replayed, eager), torch.cat([logits, more])
+
+
+@torch.no_grad()
+def _rival_decode(rival: Any, tokens: list[int], context: int) -> tuple[float, Tensor]:
+    from transformers import DynamicCache
+
+    cache = DynamicCache(config=rival.config, offloading=True)
+    renamed = "cache" in inspect.signature(rival.forward).parameters  # during transformers 5
+    options = {"cache" if renamed else "past_key_values": cache, "logits_to_keep": 1}
+
+    def feed(chunk: list[int]) -> Tensor:
+        ids = torch.tensor([chunk], device=rival.device)
+        return rival(ids, **options).logits[0, -1].float()
+
+    feed(tokens[:context])
+    return _time_steps(feed, tokens[context:])
+
+
+def _time_steps(feed: Callable[[list[int]], Tensor], tokens: list[int]) -> tuple[float, Tensor]:
+    """The median leaves out the first steps, which compile and capture."""
+    times, logits = [], []
+    for token in tokens:
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        logits.append(feed([token]).cpu())
+        times.append(1e6 * (time.perf_counter() - start))
+    return statistics.median(times), torch.stack(logits)

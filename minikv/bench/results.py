@@ -1,0 +1,36 @@
+"""Checking a contender's result, and writing down its time."""
+
+from typing import Any
+
+from torch import Tensor
+
+from .timing import Timing
+
+Row = dict[str, Any]
+
+TOLERANCE = 1e-2  # the worst head's relative error; bfloat16 rounding alone gives about 0.003
+
+
+class WrongResultError(RuntimeError):
+    """A contender computed something else, so its time would mean nothing."""
+
+
+def require_close(
+    name: str, out: Tensor, expected: Tensor, case: object, tolerance: float = TOLERANCE
+) -> None:
+    expected = expected.float()
+    error = float(((out - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+    if not error < tolerance:  # written this way round so that NaN fails
+        raise WrongResultError(f"{name} is off by {error:.2g} for {case}.")
+
+
+def timed_row(suite: str, case: str, peer: str, ours: Timing, theirs: Timing) -> Row:
+    return {
+        "suite": suite,
+        "case": case,
+        "peer": peer,
+        "ours_us": round(ours.us, 2),
+        "peer_us": round(theirs.us, 2),
+        "ours_eager_us": round(ours.eager_us, 2),
+        "peer_eager_us": round(theirs.eager_us, 2),
+    }

@@ -1,0 +1,35 @@
+"""The two ends of a transfer, each with the events that say who is still using it."""
+
+from dataclasses import dataclass, field
+
+from torch import Tensor
+
+from ..streams import Event, Stream
+
+
+@dataclass(eq=False, repr=False)
+class HostBlock:
+    """One layer of one page of the host pool."""
+
+    name: str
+    tensors: tuple[Tensor, ...]  # keys and values, each [block_size, kv_heads, width]
+    saved: Event = field(default_factory=Event)  # the last save into it has finished
+    loads: dict[Stream, Event] = field(default_factory=dict)  # each stream's last load from it
+
+
+@dataclass(eq=False, repr=False)
+class StagingBuffer:
+    """Room for one such block on the device. Its two methods only copy; they wait for nothing."""
+
+    name: str
+    tensors: tuple[Tensor, ...]
+    stream: Stream  # its own transfer stream
+    ready: Event = field(default_factory=Event)  # the last load into it has finished
+    used: Event = field(default_factory=Event)  # compute has finished with it
+    saved: Event = field(default_factory=Event)  # the last save from it has finished
+
+    def copy_from(self, block: HostBlock) -> None:
+        self.stream.load(f"load {block.name}", self.tensors, block.tensors)
+
+    def copy_to(self, block: HostBlock, stream: Stream) -> None:
+        stream.save(f"save {block.name}", block.tensors, self.tensors)
