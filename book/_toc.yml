@@ -9,5 +9,6 @@ parts:
       - file: commands
       - file: checks
       - file: library
+      - file: offload
       - file: benchmarks
       - file: formats

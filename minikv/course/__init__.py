@@ -9,14 +9,17 @@ from . import guard
 from .answers import mine
 from .checks import CheckError, check, draw_accesses, failing_case, show_solution, try_out
 from .model import load_model
+from .rig import Rig, sample_timelines
 
 __all__ = [
     "CheckError",
+    "Rig",
     "check",
     "draw_accesses",
     "failing_case",
     "load_model",
     "mine",
+    "sample_timelines",
     "show_solution",
     "tl",
     "triton",

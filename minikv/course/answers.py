@@ -5,7 +5,7 @@ import dataclasses
 import io
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
 from hashlib import sha256
 from importlib import metadata
@@ -88,19 +88,23 @@ class Folder:
         return next(iter(files), None)
 
 
-def mine(*answers: Any, folder: str | os.PathLike[str] = ".") -> Parts:
+def mine(
+    *answers: Any, folder: str | os.PathLike[str] = ".", lessons: Container[int] | None = None
+) -> Parts:
     """Return engine parts made of your answers, and say which those are.
 
     With `answers` from the running notebook, the rest come from the saved notebooks of earlier
-    lessons; with none, from all lessons. minikv's own part stands in for any that does not pass.
+    lessons; with none, from all lessons; or else from the given `lessons`. minikv's own part
+    stands in for any that does not pass.
     """
     live = {exercise.name: module for exercise, module in map(lifted, answers)}
     lesson = max((EXERCISES[name].lesson for name in live), default=max(LESSONS) + 1)
+    lessons = range(lesson) if lessons is None else lessons
     notebooks = Folder(Path(folder))
     standings = [
         notebooks.standing(exercise, live.get(name))
         for name, exercise in EXERCISES.items()
-        if name in PARTS and (name in live or exercise.lesson < lesson)
+        if name in PARTS and (name in live or exercise.lesson in lessons)
     ]
     print(*describe(standings), sep="\n")
     return to_parts(standings)

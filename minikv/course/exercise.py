@@ -37,7 +37,10 @@ class Difference(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Exercise:
-    """`run` is the only half that touches the learner's code. `oracle` says what it should give."""
+    """`run` is the only half that touches the learner's code. `oracle` says what it should give.
+
+    A result whose name starts with an underscore is only for `explain`, and is never compared.
+    """
 
     solution: Any  # a function, class or Triton kernel; its name is the exercise's id
     lesson: int

@@ -10,6 +10,8 @@ LESSONS = {
     5: "05_attention_in_pieces",
     6: "06_decode",
     7: "07_extend",
+    15: "15_streams_and_events",
+    16: "16_the_n_way_pipeline",
 }
 
 

@@ -1,10 +1,14 @@
 """Stepping stones: the answers to the exercises that the engine has no use for."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from ..kernels.runtime import tl, triton
 from ..kernels.views import Paged, Requests
+from ..offload import HostBlock, StagingBuffer
+from ..streams import Stream
 
 
 def attend_one_token(q: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -224,3 +228,31 @@ def plain_decode_kernel(
         acc = acc * rescale + tl.sum(values * weights[:, None], axis=0)
         top = new_top
     tl.store(out + vector, acc / total)
+
+
+def load_and_attend(
+    blocks: list[HostBlock],
+    buffers: list[StagingBuffer],
+    compute: Stream,
+    attend: Callable[[StagingBuffer], None],
+) -> None:
+    """Load blocks[i] into buffers[i], and attend to each, in order, as soon as it has arrived.
+
+    The buffers are fresh. buffer.copy_from(block) queues a load on buffer.stream, and
+    attend(buffer) queues a kernel on compute. Neither waits for anything. Do not stop the host.
+    """
+    for buffer, block in zip(buffers, blocks, strict=True):
+        buffer.copy_from(block)
+        compute.wait(buffer.stream.record())
+        attend(buffer)
+
+
+def pass_time(blocks: int, buffers: int, copy_us: float, attend_us: float) -> float:
+    """Return how long stream_blocks takes, from its first load's start to its last kernel's end.
+
+    There is at least one block, and all loads share one link.
+    6 blocks, 2 buffers, 40 µs a copy, 30 µs an attention -> 270.
+    """
+    if buffers == 1:
+        return blocks * (copy_us + attend_us)
+    return copy_us + attend_us + (blocks - 1) * max(copy_us, attend_us)

@@ -145,5 +145,5 @@ def _diagnose(
 def _alike(one: Observation, other: Observation) -> bool:
     if one.problem or other.problem:
         return one.problem == other.problem
-    results = other.results.items()
+    results = [item for item in other.results.items() if not item[0].startswith("_")]
     return not any(compare(name, value, one.results.get(name), (), 5e-3) for name, value in results)

@@ -21,8 +21,8 @@ class CostModel:
     save_rate: float = 50
     copy_us: float = 2  # added for each tensor that is copied
     memory_rate: float = 4000
-    flop_rate: float = 400
-    kernel_us: float = 5  # added to the longer of a kernel's memory time and arithmetic time
+    flop_rate: float = 130  # what attention to one block reaches, well below a card's peak
+    kernel_us: float = 10  # added to the longer of a kernel's memory time and arithmetic time
     handoff_us: float = 0  # from an event to the start of work that waited for it
 
     def __post_init__(self) -> None:

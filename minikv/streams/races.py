@@ -77,7 +77,7 @@ class RaceFinder:
                 if history and history[-1].work.number <= finished.get(stream, -1):
                     history.clear()
                 history.append(new)
-        return list(races.values())
+        return sorted(races.values(), reverse=True)  # waiting for the latest may mend them all
 
     def _memory(self, tensor: Tensor) -> Memory:
         storage = tensor.untyped_storage()

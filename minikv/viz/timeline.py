@@ -8,7 +8,7 @@ from .charts import Axis, tick_label
 from .inputs import require
 from .picture import Picture
 from .render import Point, text_width
-from .style import GREY, INK, MUTED, PLAIN, UNUSED, VERMILION, solid
+from .style import GREY, INK, MUTED, PLAIN, RULE, UNUSED, VERMILION, solid
 from .words import count, listing, shorten
 
 LANE, BAR = 36, 18
@@ -50,6 +50,7 @@ def draw_timeline(timeline: Timeline, *, until_us: float | None = None) -> Pictu
             x = plot.x + tick / end * plot.width
             canvas.line([(x, plot.y), (x, plot.bottom)], PLAIN.fill, zorder=0)
             canvas.text(x, plot.bottom + 10, tick_label(tick), 10, align="center")
+    canvas.line([(plot.x, plot.bottom), (plot.right, plot.bottom)], RULE)
     canvas.text(left - 12, plot.bottom + 10, "µs", 10, align="right")
     for index, name in enumerate(names):
         canvas.text(left - 10, plot.y + (index + 0.5) * LANE, name, 11, INK, align="right")

@@ -3,11 +3,11 @@
 import difflib
 
 from ..exercise import Exercise
-from . import decode, extend, pages, pieces, triton_basics, why, writing
+from . import decode, extend, pages, pieces, pipeline, streams, triton_basics, why, writing
 
 EXERCISES = {
     exercise.name: exercise
-    for lesson in (why, pages, triton_basics, writing, pieces, decode, extend)
+    for lesson in (why, pages, triton_basics, writing, pieces, decode, extend, streams, pipeline)
     for exercise in lesson.EXERCISES
 }
 
