@@ -40,9 +40,11 @@ def run_ring(
                 rig.blocks[:blocks], list(rig.buffers), rig.compute, rig.attend, ordering.load_block
             )
 
-    seen = observe_schedule(
-        rig, deadline_us, lambda: busy_us and rig.busy(rig.compute, busy_us), queue
-    )
+    def before() -> None:
+        if busy_us:
+            rig.busy(rig.compute, busy_us)
+
+    seen = observe_schedule(rig, deadline_us, before, queue)
     return seen | {"the blocks attended to": str(rig.attended)}
 
 
@@ -211,7 +213,7 @@ EXERCISES = [
         oracle=lambda **args: {"the time": best_time(**args)},
         mistakes=(
             Mistake(
-                "it leaves out the ends. Nothing can overlap the first load, or the last attention.",
+                "it leaves out the ends. Nothing overlaps the first load or the last attention.",
                 {"copy_us + attend_us + (blocks - 1) *": "blocks *"},
             ),
             Mistake(

@@ -188,9 +188,7 @@ EXERCISES = [
             Mistake(
                 "buffer.saved does not mark the end of the save. Record it on offload, after the "
                 "copy.",
-                {
-                    "buffer.saved = block.saved =": "buffer.saved = compute.record()\n    block.saved ="
-                },
+                {"buffer.saved = ": "buffer.saved = compute.record()\n    "},
             ),
             Mistake(
                 "block.saved does not mark the end of the save. It is the same event as "
