@@ -1,12 +1,33 @@
 """A model's sizes, and the refusal of any model that `llama.py` would run wrongly."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 
 class ModelError(RuntimeError):
     """The model cannot be found, cannot be read, or is of a kind that minikv does not run."""
 
+
+# Each model_type that runs, with the class that transformers would build for it.
+ARCHITECTURES = {
+    "llama": "LlamaForCausalLM",
+    "qwen2": "Qwen2ForCausalLM",
+    "qwen3": "Qwen3ForCausalLM",
+}
+
+# What transformers assumes when config.json is silent, where that differs between the families.
+QWEN_DEFAULTS = {
+    "max_position_embeddings": 32_768,
+    "num_key_value_heads": 32,
+    "sliding_window": 4096,
+    "max_window_layers": 28,
+}
+DEFAULTS = {
+    "llama": {"max_position_embeddings": 2048},
+    "qwen2": QWEN_DEFAULTS,
+    "qwen3": QWEN_DEFAULTS | {"head_dim": 128},
+}
 
 # Settings in config.json that change the computation, with the only value that is implemented.
 IMPLEMENTED = {
@@ -15,10 +36,22 @@ IMPLEMENTED = {
     "mlp_bias": False,
     "rope_interleaved": False,
     "partial_rotary_factor": 1,
-    "sliding_window": None,
+    "use_mrope": False,
+    "is_causal": True,
+    "dual_chunk_attention_config": None,
     "quantization_config": None,
     "auto_map": None,
 }
+
+
+@dataclass(frozen=True, kw_only=True)
+class RopeScaling:
+    """Llama 3's way to a longer context: slow down the pairs of columns that turn slowly."""
+
+    factor: float  # by how much
+    original_context: int  # the context before it was lengthened
+    few_turns: float  # a pair that turns less often in that context is slowed in full
+    many_turns: float  # and one that turns more often is left alone
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,38 +68,23 @@ class ModelConfig:
     norm_eps: float = 1e-6
     tied_embeddings: bool = False
     stop_tokens: tuple[int, ...] = ()
+    rope_scaling: RopeScaling | None = None  # Llama 3.1 and later
+    qkv_bias: bool = False  # Qwen2
+    qk_norm: bool = False  # Qwen3
 
 
 def read_config(settings: dict[str, Any]) -> ModelConfig:
     """Turn the contents of a Hugging Face config.json into a ModelConfig, or refuse it by name."""
-    kind = settings.get("model_type")
-    names = settings.get("architectures") or ["LlamaForCausalLM" if kind == "llama" else kind]
-    if kind != "llama" or names != ["LlamaForCausalLM"]:
-        raise ModelError(f"minikv runs LlamaForCausalLM, not {names[0]} (model_type {kind!r}).")
-    # transformers 4 calls this block rope_scaling, and transformers 5 rope_parameters.
-    rope = settings.get("rope_scaling") or settings.get("rope_parameters") or {}
-    if not isinstance(rope, dict):
-        rope = {"rope_type": rope}
-    variant = rope.get("rope_type", rope.get("type", "default"))
-    if variant != "default":
-        raise ModelError(f"minikv does not implement the RoPE variant {variant!r}.")
-    settings = {name: value for name, value in (settings | rope).items() if value is not None}
+    family = _family(settings)
+    rope = _rope_block(settings)
+    settings = DEFAULTS[family] | settings | rope
+    settings = {name: value for name, value in settings.items() if value is not None}
     for name, implemented in IMPLEMENTED.items():
         if settings.get(name, implemented) != implemented:
             raise ModelError(f"minikv does not implement {name} = {settings[name]!r}.")
+    _require_full_attention(family, settings)
 
-    def size(name: str, default: int | None = None) -> int:
-        value = settings.get(name, default)
-        if not isinstance(value, int) or value < 1:
-            raise ModelError(f"config.json must give {name} as a positive integer, not {value!r}.")
-        return value
-
-    def number(name: str, default: float) -> float:
-        value = settings.get(name, default)
-        if not isinstance(value, int | float) or not value > 0:
-            raise ModelError(f"config.json must give {name} as a positive number, not {value!r}.")
-        return value
-
+    size, number = partial(_size, settings), partial(_number, settings)
     heads = size("num_attention_heads")
     kv_heads = size("num_key_value_heads", heads)
     width = size("head_dim", size("hidden_size") // heads)
@@ -86,9 +104,84 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
         hidden_size=size("hidden_size"),
         mlp_size=size("intermediate_size"),
         vocab_size=size("vocab_size"),
-        context=size("max_position_embeddings", 2048),
+        context=size("max_position_embeddings"),
         rope_theta=number("rope_theta", 10_000.0),
         norm_eps=number("rms_norm_eps", 1e-6),
         tied_embeddings=settings.get("tie_word_embeddings", False),
         stop_tokens=stop_tokens,
+        rope_scaling=_rope_scaling(settings) if rope["rope_type"] == "llama3" else None,
+        qkv_bias=family == "qwen2",
+        qk_norm=family == "qwen3",
     )
+
+
+def _family(settings: dict[str, Any]) -> str:
+    kind = str(settings.get("model_type"))
+    names = settings.get("architectures") or ARCHITECTURES.get(kind, kind)
+    name = " and ".join(map(str, names)) if isinstance(names, list) else names
+    if name != ARCHITECTURES.get(kind):
+        *most, last = ARCHITECTURES.values()
+        raise ModelError(
+            f"minikv runs {', '.join(most)} and {last}, not {name} (model_type {kind!r})."
+        )
+    return kind
+
+
+def _rope_block(settings: dict[str, Any]) -> dict[str, Any]:
+    # transformers 4 calls this block rope_scaling, and transformers 5 rope_parameters.
+    rope = settings.get("rope_scaling") or settings.get("rope_parameters") or {}
+    if not isinstance(rope, dict):
+        rope = {"rope_type": rope}
+    if any(isinstance(value, dict) for value in rope.values()):
+        raise ModelError("minikv does not implement a RoPE for each type of layer.")
+    variant = rope.get("rope_type", rope.get("type", "default"))
+    if variant not in ("default", "llama3"):
+        raise ModelError(f"minikv does not implement the RoPE variant {variant!r}.")
+    # For this one setting, transformers lets a value outside the block overrule the one inside.
+    if original := settings.get("original_max_position_embeddings"):
+        rope = rope | {"original_max_position_embeddings": original}
+    return rope | {"rope_type": variant}
+
+
+def _rope_scaling(settings: dict[str, Any]) -> RopeScaling:
+    few, many = _number(settings, "low_freq_factor"), _number(settings, "high_freq_factor")
+    if many <= few:
+        raise ModelError(f"high_freq_factor must be above low_freq_factor ({few}), not {many}.")
+    context = _size(settings, "max_position_embeddings")
+    return RopeScaling(
+        factor=_number(settings, "factor"),
+        original_context=_size(settings, "original_max_position_embeddings", context),
+        few_turns=few,
+        many_turns=many,
+    )
+
+
+def _require_full_attention(family: str, settings: dict[str, Any]) -> None:
+    """Refuse a model in which any layer sees only some of the earlier tokens."""
+    kinds = settings.get("layer_types", [])
+    for kind in kinds if isinstance(kinds, list) else [kinds]:
+        if kind != "full_attention":
+            raise ModelError(f"minikv does not implement layer_types with {kind!r}.")
+    window = settings.get("sliding_window")
+    if family != "llama":
+        # A Qwen names a window even when it is switched off, and its first layers never use it.
+        first = settings.get("max_window_layers", 0)
+        spared = isinstance(first, int) and first >= _size(settings, "num_hidden_layers")
+        if kinds or spared or not settings.get("use_sliding_window"):
+            window = None
+    if window is not None:
+        raise ModelError(f"minikv does not implement sliding_window = {window!r}.")
+
+
+def _size(settings: dict[str, Any], name: str, default: int | None = None) -> int:
+    value = settings.get(name, default)
+    if not isinstance(value, int) or value < 1:
+        raise ModelError(f"config.json must give {name} as a positive integer, not {value!r}.")
+    return value
+
+
+def _number(settings: dict[str, Any], name: str, default: float | None = None) -> float:
+    value = settings.get(name, default)
+    if not isinstance(value, int | float) or not value > 0:
+        raise ModelError(f"config.json must give {name} as a positive number, not {value!r}.")
+    return value

@@ -1,5 +1,10 @@
-"""A Llama that knows nothing about caches: its caller supplies the attention."""
+"""A Llama that knows nothing about caches: its caller supplies the attention.
 
+A Qwen is a Llama with one addition: Qwen2 adds biases to q, k and v, and Qwen3 normalises each
+head of q and k.
+"""
+
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -24,6 +29,8 @@ class Layer(NamedTuple):
     mlp_norm: Tensor
     gate_up: Tensor
     down: Tensor
+    qkv_bias: Tensor | None = None
+    qk_norm: Tensor | None = None  # [heads + kv_heads, width]: a row for each head of q, then of k
 
 
 class Llama:
@@ -35,14 +42,13 @@ class Llama:
         self.norm = read("model.norm.weight", config.hidden_size)
         self.head = self.embedding if config.tied_embeddings else read("lm_head.weight", *shape)
         self.dtype, self.device = self.embedding.dtype, self.embedding.device
-        exponents = torch.arange(0, config.width, 2).float() / config.width
-        self.frequencies = (1.0 / config.rope_theta**exponents).to(self.device)
+        self.frequencies = rope_frequencies(config).to(self.device)
 
     @property
     def nbytes(self) -> int:
         """The size of the weights."""
         weights = {self.embedding, self.norm, self.head}.union(*self.layers)
-        return sum(weight.nbytes for weight in weights)
+        return sum(weight.nbytes for weight in weights if weight is not None)
 
     def __call__(
         self, tokens: Tensor, positions: Tensor, attend: Attend, wanted: Tensor | None = None
@@ -53,8 +59,10 @@ class Llama:
         cos, sin = angles.cos().to(self.dtype), angles.sin().to(self.dtype)
         x = self.embedding[tokens.to(self.device)]
         for index, layer in enumerate(self.layers):
-            qkv = linear(self._normalise(x, layer.attention_norm), layer.qkv)
+            qkv = linear(self._normalise(x, layer.attention_norm), layer.qkv, layer.qkv_bias)
             qk, v = qkv.unflatten(1, (-1, config.width)).tensor_split([-config.kv_heads], dim=1)
+            if layer.qk_norm is not None:
+                qk = self._normalise(qk, layer.qk_norm)
             q, k = rotate(qk, cos, sin).tensor_split([config.heads], dim=1)
             x = x + linear(attend(index, q, k, v).flatten(1), layer.output)
             gate, up = linear(self._normalise(x, layer.mlp_norm), layer.gate_up).chunk(2, dim=1)
@@ -64,7 +72,21 @@ class Llama:
         return linear(self._normalise(x, self.norm), self.head).float()
 
     def _normalise(self, x: Tensor, weight: Tensor) -> Tensor:
-        return weight * torch.rms_norm(x.float(), x.shape[1:], eps=self.config.norm_eps).to(x.dtype)
+        unit = torch.rms_norm(x.float(), x.shape[-1:], eps=self.config.norm_eps)
+        return weight * unit.to(x.dtype)
+
+
+def rope_frequencies(config: ModelConfig) -> Tensor:
+    """Return the angle by which each pair of columns turns from one position to the next."""
+    exponents = torch.arange(0, config.width, 2).float() / config.width
+    frequencies = 1.0 / config.rope_theta**exponents
+    if (scaling := config.rope_scaling) is None:
+        return frequencies
+    # A slow pair would reach angles that training never showed it, so it is slowed further. A fast
+    # one has been all the way round, and must still tell neighbours apart. Those between blend.
+    turns = frequencies * scaling.original_context / (2 * math.pi)
+    kept = ((turns - scaling.few_turns) / (scaling.many_turns - scaling.few_turns)).clamp(0, 1)
+    return kept * frequencies + (1 - kept) * frequencies / scaling.factor
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -80,7 +102,18 @@ def _read_layer(config: ModelConfig, read: ReadWeight, index: int) -> Layer:
     def weight(name: str, *shape: int) -> Tensor:
         return read(f"model.layers.{index}.{name}.weight", *shape)
 
+    def bias(name: str, size: int) -> Tensor:
+        return read(f"model.layers.{index}.self_attn.{name}_proj.bias", size)
+
+    def head_norm(name: str, heads: int) -> Tensor:
+        return weight(f"self_attn.{name}_norm", config.width).expand(heads, -1)
+
     sizes = {"q": q_size, "k": kv_size, "v": kv_size}
+    qkv_bias = qk_norm = None
+    if config.qkv_bias:
+        qkv_bias = torch.cat([bias(name, size) for name, size in sizes.items()])
+    if config.qk_norm:
+        qk_norm = torch.cat([head_norm("q", config.heads), head_norm("k", config.kv_heads)])
     return Layer(
         weight("input_layernorm", hidden),
         torch.cat([weight(f"self_attn.{name}_proj", size, hidden) for name, size in sizes.items()]),
@@ -88,4 +121,6 @@ def _read_layer(config: ModelConfig, read: ReadWeight, index: int) -> Layer:
         weight("post_attention_layernorm", hidden),
         torch.cat([weight(f"mlp.{name}_proj", mlp, hidden) for name in ("gate", "up")]),
         weight("mlp.down_proj", hidden, mlp),
+        qkv_bias,
+        qk_norm,
     )

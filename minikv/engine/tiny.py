@@ -32,7 +32,7 @@ def random_llama(
 
     def draw(name: str, *shape: int) -> Tensor:
         noise = torch.randn(shape, generator=generator)
-        weight = 1 + noise / 10 if "norm" in name else noise * shape[1] ** -0.5
+        weight = 1 + noise / 10 if "norm" in name else noise * shape[-1] ** -0.5
         return weight.to(device, dtype)
 
     return Llama(config, draw)

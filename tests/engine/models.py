@@ -20,11 +20,12 @@ SETTINGS = {
 }
 
 
-def reference_llama(**changes):
+def reference_llama(family="llama", **changes):
     """transformers' own initial weights are so small that attention would hardly matter."""
-    from transformers import LlamaConfig, LlamaForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM
 
-    model = LlamaForCausalLM(LlamaConfig(**SETTINGS | changes)).eval().requires_grad_(False)
+    config = AutoConfig.for_model(family, **copy.deepcopy(SETTINGS | changes))
+    model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)
     for weight in model.parameters():
         noise = torch.randn(weight.shape, generator=generator)

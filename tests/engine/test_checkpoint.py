@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from minikv import LLM
 from minikv.engine import ModelError
-from minikv.engine.checkpoint import find_model, load_config
+from minikv.engine.checkpoint import find_config, find_model, load_config, load_llama
 from tests.engine.models import assert_logits, edit_json, logits_of, reference_llama, token_ids
 from tests.oracle import refused
 
@@ -53,6 +53,19 @@ def test_tied_embeddings_and_the_defaults_of_an_old_config(folder):
     assert_runs_like(folder, reference)
 
 
+@pytest.mark.parametrize("same", [True, False])
+def test_a_stored_head_is_tied_only_if_it_repeats_the_embedding(folder, device, same):
+    reference = reference_llama()
+    if same:
+        reference.lm_head.weight.copy_(reference.model.embed_tokens.weight)
+    reference.save_pretrained(folder)
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    assert "lm_head.weight" in load_file(folder / "model.safetensors")
+    model = load_llama(folder, torch.float32, device)
+    assert (model.head is model.embedding) == same
+    assert torch.equal(model.head.cpu(), reference.lm_head.weight)
+
+
 def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
     edit_json(folder / "config.json", eos_token_id=3)
     assert load_config(folder).stop_tokens == (3,)
@@ -63,10 +76,19 @@ def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}, "not Qwen2ForCausalLM"),
+        ({"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}, "not Qwen3MoeFor"),
+        ({"model_type": "qwen2"}, "not LlamaForCausalLM (model_type 'qwen2')"),
+        ({"model_type": "qwen2", "architectures": None}, "lacks model.layers.0.self_attn.q_proj.b"),
+        ({"model_type": "qwen3", "architectures": None}, "lacks model.layers.0.self_attn.q_norm"),
+        ({"model_type": ["llama"], "architectures": 7}, "not 7"),
         ({"model_type": "mistral", "architectures": None}, "not mistral"),
         ({"architectures": ["LlamaForTokenClassification"]}, "not LlamaForTokenClassification"),
-        ({"rope_parameters": {"rope_type": "llama3", "factor": 8.0}}, "RoPE variant 'llama3'"),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "low_freq_factor as a positive number"),
+        (
+            {"rope_scaling": {"rope_type": "llama3", "low_freq_factor": 4, "high_freq_factor": 4}},
+            "high_freq_factor must be above low_freq_factor (4), not 4",
+        ),
+        ({"rope_parameters": {"full_attention": {}}}, "a RoPE for each type of layer"),
         ({"rope_scaling": {"rope_type": "yarn"}}, "RoPE variant 'yarn'"),
         ({"rope_scaling": {"type": "linear"}}, "RoPE variant 'linear'"),
         ({"rope_scaling": "dynamic"}, "RoPE variant 'dynamic'"),
@@ -76,6 +98,7 @@ def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
         ({"attention_bias": True}, "attention_bias = True"),
         ({"mlp_bias": True}, "mlp_bias = True"),
         ({"sliding_window": 16}, "sliding_window = 16"),
+        ({"is_causal": False}, "is_causal = False"),
         ({"quantization_config": {"bits": 4}}, "quantization_config = {'bits': 4}"),
         ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map = "),
         ({"num_hidden_layers": None}, "num_hidden_layers as a positive integer, not None"),
@@ -101,7 +124,7 @@ def test_a_config_that_would_run_wrongly(folder, changes, words):
     [
         ("model.norm.weight", torch.int8, "is quantised (torch.int8)"),
         ("model.norm.weight", torch.float8_e4m3fn, "is quantised (torch.float8_e4m3fn)"),
-        ("model.layers.0.self_attn.q_proj.bias", torch.float32, "a plain Llama would ignore"),
+        ("model.layers.0.self_attn.q_proj.bias", torch.float32, "config.json has no use for"),
     ],
 )
 def test_weights_that_would_run_wrongly(folder, name, dtype, words):
@@ -138,7 +161,9 @@ class Hub:
     def __init__(self, folder):
         self.folder, self.cached, self.online, self.sent = folder, False, True, []
 
-    def hf_hub_download(self, name, file):
+    def hf_hub_download(self, name, file, local_files_only=False):
+        if local_files_only:
+            return f"{self.snapshot_download(name, [file], local_files_only)}/{file}"
         if not self.online:
             raise ConnectionError("A long story.\nOn many lines.")
         self.sent.append(file)
@@ -169,6 +194,13 @@ def test_a_model_is_downloaded_once(hub):
     assert hub.sent == ["config.json", "everything"]
 
 
+def test_a_config_is_fetched_alone_and_once(hub):
+    assert find_config("some/llama") == load_config(hub.folder)
+    hub.cached = True
+    assert find_config("some/llama") == load_config(hub.folder)
+    assert hub.sent == ["config.json"]
+
+
 def test_a_download_that_was_cut_short_is_resumed(hub):
     hub.cached = True
     (hub.folder / "model.safetensors").unlink()
@@ -183,10 +215,11 @@ def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
     assert hub.sent == ["config.json"]
 
 
-def test_a_model_that_cannot_be_had(hub):
+@pytest.mark.parametrize("find", [LLM, find_config])
+def test_a_model_that_cannot_be_had(hub, find):
     hub.online = False
     with refused(ModelError, "'some/llama' is not a folder and could not be downloaded"):
-        LLM("some/llama")
+        find("some/llama")
 
 
 def test_a_path_that_is_no_folder_is_not_looked_up(hub):
