@@ -44,11 +44,25 @@ def lab(
 
 
 @app.command()
-def doctor() -> None:
+def doctor(
+    model: Annotated[
+        str | None,
+        Option(metavar="NAME_OR_DIR", help="Say instead if this model runs, and what fits."),
+    ] = None,
+) -> None:
     """Say what this machine can run, and how to mend the rest.
 
     It downloads nothing. The exit code is 1 if something is broken, rather than just absent.
+
+    With --model it fetches only that model's config.json, and exits with 1 if the model is
+    missing or unsupported.
     """
+    if model is not None:
+        from ..course.capacity import assess
+
+        for topic, text in assess(model):
+            results().print(f"{topic:<13}{text}")
+        return
     from ..course.doctor import State, examine
 
     colours = {State.WORKS: "green", State.ABSENT: "yellow", State.BROKEN: "red"}

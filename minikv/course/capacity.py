@@ -1,0 +1,62 @@
+"""Whether a model runs here, and how many tokens fit beside it, from its config alone."""
+
+from typing import NamedTuple
+
+import psutil
+import torch
+
+from ..cache.pool import kv_bytes_per_token
+from ..engine import Llama, ModelConfig
+from ..engine.checkpoint import find_config
+from ..engine.llm import _choose_dtype
+from ..engine.tiny import TINY, TINY_CONFIG
+from ..kernels.runtime import default_device
+
+
+class Line(NamedTuple):
+    topic: str
+    text: str
+
+
+def assess(name: str) -> list[Line]:
+    """Describe a model on the device and in the dtype that `LLM` picks, or raise a ModelError."""
+    config = TINY_CONFIG if name == TINY else find_config(name)
+    device = default_device()
+    dtype = _choose_dtype(None, device)
+    weights, free = weight_bytes(config, dtype), free_bytes(device)
+    per_token = kv_bytes_per_token(config.layers, config.kv_heads, config.width, dtype)
+    factors = (
+        f"2 x {config.layers} layers x {config.kv_heads} KV heads x width {config.width} "
+        f"x {dtype.itemsize} bytes"
+    )
+    memory = "GPU memory is free" if device.type == "cuda" else "RAM is available"
+    return [
+        Line("Model", f"{name} is supported."),
+        Line("Weights", f"{_amount(weights)} in {str(dtype).removeprefix('torch.')}."),
+        Line("KV cache", f"{per_token:,} bytes a token ({factors})."),
+        Line("Memory", f"{_amount(free)} of {memory}."),
+        Line("Room", _room(free - weights, per_token)),
+        Line("Context", f"{config.context:,} tokens, or {_amount(config.context * per_token)}."),
+    ]
+
+
+def weight_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
+    """Build the model from meta tensors, which have shapes but no memory, and weigh it."""
+    return Llama(config, lambda name, *shape: torch.empty(shape, dtype=dtype, device="meta")).nbytes
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.mem_get_info(device)[0]
+    return psutil.virtual_memory().available
+
+
+def _room(spare: int, per_token: int) -> str:
+    if spare < 0:
+        return f"No tokens fit: the weights alone need {_amount(-spare)} more."
+    # An upper bound, because a step also needs memory for its activations.
+    return f"At most {spare // per_token:,} tokens fit beside the weights."
+
+
+def _amount(nbytes: int) -> str:
+    return f"{nbytes / 2**30:,.2f} GiB" if nbytes >= 2**30 else f"{nbytes / 2**20:,.1f} MiB"
