@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..kernels.runtime import INTERPRETED, tl
@@ -77,6 +78,8 @@ def install() -> bool:
     def guarded_launch(self: Any, *args: Any, **kwargs: Any) -> Any:
         arguments = {**dict(zip(self.arg_names, args, strict=False)), **kwargs}
         regions = [region for item in arguments.items() for region in _regions(*item)]
+        if any(_hides_its_targets(region.tensor) for region in regions):
+            regions = []
         _launches.append(_Launch(regions, 3 if callable(self.grid) else len(self.grid)))
         try:
             with np.errstate(all="ignore"):  # a GPU makes NaN and infinity without a word
@@ -123,9 +126,16 @@ def _regions(name: str, value: Any) -> Iterator[Region]:
         last = sum((n - 1) * step for n, step in zip(value.shape, value.stride(), strict=True))
         size = (last + 1) * value.element_size() if value.numel() else 0
         yield Region(name, value, value.data_ptr(), value.data_ptr() + size)
+        for index, pointee in enumerate(getattr(value, "pointees", ())):  # see make_row_table
+            yield from _regions(f"{name}[{index}]", pointee)
     elif isinstance(value, tuple):
         for field, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
             yield from _regions(name if field == "data" else f"{name}.{field}", item)
+
+
+def _hides_its_targets(tensor: Tensor) -> bool:
+    """A table of raw addresses could point anywhere, so its launch cannot be guarded."""
+    return tensor.dtype == torch.uint64 and not hasattr(tensor, "pointees")
 
 
 def _admit(verb: str, pointers: Any, mask: Any, program: tuple[int, ...]) -> np.ndarray:

@@ -1,6 +1,8 @@
 """Stateless operations on a paged cache: Triton kernels, each with a torch twin."""
 
 from .batch import Batch, make_batch
+from .branches import branch_layout
+from .drafts import DraftSlots, assign_draft_slots
 from .ops import (
     attention_with_lse,
     decode_attention,
@@ -10,17 +12,26 @@ from .ops import (
     store_kv,
 )
 from .parts import KernelParts
+from .rows import RowTable, copy_rows, make_row_table
 from .runtime import BackendError
+from .tree import tree_attention
 
 __all__ = [
     "BackendError",
     "Batch",
+    "DraftSlots",
     "KernelParts",
+    "RowTable",
+    "assign_draft_slots",
     "attention_with_lse",
+    "branch_layout",
+    "copy_rows",
     "decode_attention",
     "extend_attention",
     "fill_kv_cache",
     "make_batch",
+    "make_row_table",
     "merge_attention",
     "store_kv",
+    "tree_attention",
 ]

@@ -21,6 +21,7 @@ def extend_kernel(
     lse: tl.tensor,
     scale: tl.tensor,
     cap: tl.tensor,
+    tree: tl.tensor,  # None, unless the new tokens form a draft tree
     KV_HEADS: tl.constexpr,
     GROUP: tl.constexpr,
     ROWS: tl.constexpr,
@@ -31,6 +32,7 @@ def extend_kernel(
     locate_tile: tl.constexpr,
     load_tile: tl.constexpr,
     causal_step: tl.constexpr,
+    tree_step: tl.constexpr,
     softmax_step: tl.constexpr,
 ) -> None:
     """One program attends for ROWS (token, query head) pairs of one request and one KV head."""
@@ -56,6 +58,8 @@ def extend_kernel(
         last_token = tl.minimum((first_row + ROWS - 1) // GROUP, count - 1)
         full_end, end = tile_ranges(history + first_row // GROUP, history + last_token, TILE)
         full_end = tl.maximum(full_end, 0)  # dense attention may have more queries than keys
+    if tree is not None:
+        full_end = history // TILE * TILE  # a tree may hide any new token
 
     top, total, acc = start_softmax(ROWS, v_cache.padded_width)
     for MASKED in tl.static_range(2):  # compiled as two loops: full tiles, then masked ones
@@ -68,6 +72,8 @@ def extend_kernel(
             scores = score_tile(query, keys, scale, cap)
             if MASKED:
                 visible = causal_step(tokens, positions, history) if CAUSAL else live[None, :]
+                if tree is not None:
+                    visible &= tree_step(tree, count, tokens, positions, history)
                 scores = tl.where(visible, scores, float("-inf"))
             top, total, acc = softmax_step(scores, values, top, total, acc)
 
@@ -100,6 +106,7 @@ def launch_extend(
         lse,
         scoring.scale,
         scoring.cap,
+        scoring.tree,
         KV_HEADS=kv_heads,
         GROUP=group,
         ROWS=settings.rows,
@@ -110,6 +117,7 @@ def launch_extend(
         locate_tile=parts.locate_tile,
         load_tile=parts.load_tile,
         causal_step=parts.causal_step,
+        tree_step=parts.tree_step,
         softmax_step=parts.softmax_step,
         num_warps=settings.warps,
         num_stages=settings.stages,

@@ -9,7 +9,6 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from numbers import Real
 
 import torch
 from torch import Tensor
@@ -22,10 +21,17 @@ from .merge import launch_merge
 from .parts import DEFAULT_PARTS, KernelParts
 from .reference import attention_twin
 from .runtime import INTERPRETED, BackendError, choose_backend, triton
-from .scoring import Scoring
+from .scoring import Scoring, make_scoring
 from .tuning import MAX_SPLITS
 from .twins import Attention, store_twin
-from .validate import cache_axes, check_batch, check_device, check_tensors, require_tensor
+from .validate import (
+    cache_axes,
+    check_batch,
+    check_device,
+    check_paged,
+    check_tensors,
+    require_tensor,
+)
 
 
 def fill_kv_cache(
@@ -103,16 +109,16 @@ def decode_attention(
 
     q: [tokens, heads, width]. `num_splits` overrides how many programs share a request.
     """
-    _check_paged(q, k_cache, v_cache, batch)
+    check_paged(q, k_cache, v_cache, batch)
     if batch.max_query_len > 1:
         raise ValueError(f"Decode takes one new token a request, not {batch.max_query_len}.")
     if num_splits is not None and not (
         isinstance(num_splits, int) and 1 <= num_splits <= MAX_SPLITS
     ):
         raise ValueError(f"num_splits must be from 1 to {MAX_SPLITS}, not {num_splits!r}.")
-    scoring = _scoring(q, scale, logit_cap, causal=False)
+    scoring = make_scoring(q, scale, logit_cap, causal=False)
     launch = partial(launch_decode, num_splits=num_splits)
-    return _attend(launch, q, k_cache, v_cache, batch, scoring, parts, backend)
+    return attend(launch, q, k_cache, v_cache, batch, scoring, parts, backend)
 
 
 def extend_attention(
@@ -131,9 +137,9 @@ def extend_attention(
 
     q: [tokens, heads, width]. The new keys and values must be in the cache already.
     """
-    _check_paged(q, k_cache, v_cache, batch)
-    scoring = _scoring(q, scale, logit_cap, causal)
-    return _attend(launch_extend, q, k_cache, v_cache, batch, scoring, parts, backend)
+    check_paged(q, k_cache, v_cache, batch)
+    scoring = make_scoring(q, scale, logit_cap, causal)
+    return attend(launch_extend, q, k_cache, v_cache, batch, scoring, parts, backend)
 
 
 def attention_with_lse(
@@ -162,8 +168,8 @@ def attention_with_lse(
         raise ValueError(f"A batch holds at most {MAX_REQUESTS} requests, not {requests}.")
     batch = dense_batch(requests, queries, k.shape[1], q.device)
     launch = launch_decode if queries == 1 else launch_extend
-    scoring = _scoring(q, scale, logit_cap, causal)
-    out, lse = _attend(launch, q.flatten(0, 1), k, v, batch, scoring, parts, backend)
+    scoring = make_scoring(q, scale, logit_cap, causal)
+    out, lse = attend(launch, q.flatten(0, 1), k, v, batch, scoring, parts, backend)
     return out.unflatten(0, (requests, queries)), lse.unflatten(0, (requests, queries))
 
 
@@ -201,7 +207,7 @@ def merge_attention(
     return out.to(out_a.dtype), lse
 
 
-def _attend(
+def attend(
     launch: Callable[..., None],
     q: Tensor,
     k_cache: Tensor,
@@ -211,6 +217,7 @@ def _attend(
     parts: KernelParts,
     backend: str | None,
 ) -> Attention:
+    """Make the outputs of checked arguments, and have `launch` or the torch twin fill them."""
     tokens, heads, _ = q.shape
     kv_heads, width = v_cache.shape[2:]
     if heads % kv_heads:
@@ -238,20 +245,6 @@ def _check_new_tokens(k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor) ->
         v=(v, ("tokens", "kv_heads", "value_width")),
         **cache_axes(k_cache, v_cache),
     )
-
-
-def _check_paged(q: Tensor, k_cache: Tensor, v_cache: Tensor, batch: Batch) -> None:
-    check_tensors(q=(q, ("tokens", "heads", "key_width")), **cache_axes(k_cache, v_cache))
-    check_batch(batch, "q", q, k_cache)
-
-
-def _scoring(q: Tensor, scale: float | None, cap: float | None, causal: bool) -> Scoring:
-    if scale is not None and not (isinstance(scale, Real) and math.isfinite(scale)):
-        raise ValueError(f"scale must be a finite number, not {scale!r}.")
-    if cap is not None and not (isinstance(cap, Real) and 0 < cap < math.inf):
-        raise ValueError(f"logit_cap must be a positive number or None, not {cap!r}.")
-    scale = q.shape[-1] ** -0.5 if scale is None else float(scale)
-    return Scoring(scale, None if cap is None else float(cap), bool(causal))
 
 
 def _widen(tensor: Tensor) -> Tensor:

@@ -4,13 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import steps, twins
+from . import branches, steps, twins
+from .copy import copy_rows_kernel
 from .fill import fill_kernel
 
 
 @dataclass(frozen=True, kw_only=True)
 class KernelParts:
     """Each field is named after the package's own function, which is its default."""
+
+    # Both back ends call this.
+    branch_layout: Callable[..., Any] = branches.branch_layout
 
     # The torch back end calls these.
     slot_mapping: Callable[..., Any] = twins.slot_mapping
@@ -20,6 +24,7 @@ class KernelParts:
     merge_twin: Callable[..., Any] = twins.merge_twin
     group_scores: Callable[..., Any] = twins.group_scores
     causal_mask: Callable[..., Any] = twins.causal_mask
+    draft_slots_twin: Callable[..., Any] = branches.draft_slots_twin
 
     # The Triton back end calls these.
     locate_tile: Any = steps.locate_tile
@@ -31,6 +36,9 @@ class KernelParts:
     merge_splits: Any = steps.merge_splits
     causal_step: Any = steps.causal_step
     tile_ranges: Any = steps.tile_ranges
+    tree_step: Any = steps.tree_step
+    draft_slots_step: Any = branches.draft_slots_step
+    copy_rows_kernel: Any = copy_rows_kernel
 
 
 DEFAULT_PARTS = KernelParts()

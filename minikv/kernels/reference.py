@@ -30,8 +30,9 @@ def attention_twin(
             end = min(first + piece, count)
             seen = max(seq_len - (count - end), 0) if scoring.causal else seq_len
             tokens = slice(start + first, start + end)
+            tree = None if scoring.tree is None else scoring.tree[first:end, :end]
             out[tokens], lse[tokens] = _attend(
-                q[tokens].float(), keys[:seen], values[:seen], scoring, parts
+                q[tokens].float(), keys[:seen], values[:seen], scoring._replace(tree=tree), parts
             )
 
 
@@ -44,6 +45,9 @@ def _attend(
         scores = scoring.cap * torch.tanh(scores / scoring.cap)
     if scoring.causal:
         visible = parts.causal_mask(tokens, keys.shape[0]).to(q.device)
+        if scoring.tree is not None:
+            history = keys.shape[0] - scoring.tree.shape[1]
+            visible = visible & torch.cat([visible.new_ones(tokens, history), scoring.tree], dim=1)
         group = q.shape[1] // keys.shape[1]
         scores = scores.masked_fill(~visible.repeat_interleave(group, dim=0), float("-inf"))
     out, lse = parts.weigh_values(scores, values.transpose(0, 1))

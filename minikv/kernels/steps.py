@@ -126,6 +126,26 @@ def tile_ranges(
     return (first + 1) // TILE * TILE, last + 1
 
 
+@triton.jit
+def tree_step(
+    mask: tl.tensor, size: tl.tensor, tokens: tl.tensor, positions: tl.tensor, history: tl.tensor
+) -> tl.tensor:
+    """Return bool [ROWS, TILE]: may the tree node in each row see the key in each column?
+
+    mask: pointer to a contiguous bool [size, size] matrix. size, history: scalars.
+    tokens: [ROWS], each row's index among the new tokens. positions: [TILE], the keys' positions.
+    New token i sees the whole history, and new token j (at position history + j) if mask[i, j].
+    Rows with tokens >= size are padding, and see only the history. Positions >= history + size
+    do not exist, and nobody sees them. Nothing outside the matrix may be read.
+    Mask [[1, 0, 0], [1, 1, 0], [1, 0, 1]], tokens [1, 2], positions [4, 5, 6, 7], history 5
+    -> [[1, 1, 1, 0], [1, 1, 0, 1]].
+    """
+    rows, columns = tokens[:, None], positions[None, :] - history
+    inside = (rows < size) & (columns >= 0) & (columns < size)
+    allowed = tl.load(mask + rows * size + columns, mask=inside, other=0)
+    return (columns < 0) | (allowed != 0)
+
+
 # The rest is plumbing that the shells share.
 
 

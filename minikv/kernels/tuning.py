@@ -11,6 +11,7 @@ from .runtime import INTERPRETED
 from .views import MIN_DOT, ceil_div, next_power_of_2, padded
 
 MAX_SPLITS = 64
+MAX_COPY_ROWS = 256  # one program holds a tile of this many rows in its registers
 
 
 class Card(NamedTuple):
@@ -67,6 +68,13 @@ def extend_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
     # Hopper has room for two such programs on a multiprocessor, if their registers are capped.
     # One then multiplies while the other takes its softmax.
     return settings._replace(warps=8, registers=128 if card.capability == 90 else None)
+
+
+def copy_settings(count: int, widest: int, align: int) -> Settings:
+    """Give each thread eight loads of `align` bytes. The tile is counted in bytes."""
+    rows, warps = min(padded(count), MAX_COPY_ROWS), 8
+    program_bytes = 2**18 if INTERPRETED else warps * 32 * 8 * align
+    return Settings(rows, min(padded(widest), program_bytes // rows), warps)
 
 
 def _fit(settings: Settings, q: Tensor, v_cache: Tensor, card: Card) -> Settings:

@@ -1,6 +1,6 @@
 """The torch twins: what each kernel computes, in plain torch. They run the engine on a CPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -55,6 +55,21 @@ def store_twin(new: Tensor, cache: Tensor, slots: Tensor) -> None:
     pages, page_size = cache.shape[:2]
     live = (slots >= 0) & (slots < pages * page_size)
     cache[slots[live] // page_size, slots[live] % page_size] = new[live]
+
+
+def copy_rows_twin(tensors: Sequence[Tensor], targets: Tensor, sources: Tensor) -> None:
+    """Give row targets[i] of each tensor what row sources[i] held, if both are in range."""
+    num_rows = len(tensors[0])
+    live = (torch.minimum(targets, sources) >= 0) & (torch.maximum(targets, sources) < num_rows)
+    # To drop a pair the host would have to wait for the device. So a bad pair repeats the first
+    # good one instead, or copies row 0 to itself if there is none.
+    pairs = torch.where(live, torch.arange(len(live), device=live.device), live.int().argmax())
+    targets, sources = (targets * live)[pairs], (sources * live)[pairs]
+    for tensor in tensors:
+        rows = (
+            tensor.view(-1).view(torch.uint8).view(num_rows, -1)
+        )  # not every dtype can be indexed
+        rows[targets] = rows[sources]  # the right side is a copy, so overlap does no harm
 
 
 def weigh_values(scores: Tensor, values: Tensor) -> Attention:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .batch import Batch
+from .batch import Batch, Integers, host_integers
 from .runtime import has_bfloat16
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)
@@ -65,3 +65,21 @@ def check_batch(batch: Batch, name: str, new: Tensor, cache: Tensor) -> None:
         raise ValueError(f"The batch uses page {batch.page_end - 1} of a cache of {pages} pages.")
     if batch.query_end > len(new):
         raise ValueError(f"The batch needs {batch.query_end} tokens, but {name} has {len(new)}.")
+
+
+def check_paged(q: Tensor, k_cache: Tensor, v_cache: Tensor, batch: Batch) -> None:
+    check_tensors(q=(q, ("tokens", "heads", "key_width")), **cache_axes(k_cache, v_cache))
+    check_batch(batch, "q", q, k_cache)
+
+
+def index_tensor(name: str, values: Integers, device: torch.device) -> Tensor:
+    """Return a list of indices as a tensor, left where it is: on the host or on `device`."""
+    if not isinstance(values, Tensor) or values.is_cpu:
+        return host_integers(name, values)
+    if values.dtype not in (torch.int32, torch.int64):
+        raise TypeError(f"{name} must hold int32 or int64 integers, not {values.dtype}.")
+    if values.dim() != 1:
+        raise ValueError(f"{name} must have 1 dimension(s), not shape {list(values.shape)}.")
+    if values.device != device:
+        raise ValueError(f"{name} must be on the CPU or on {device}, not on {values.device}.")
+    return values

@@ -4,6 +4,7 @@ One tuple stands for half a dozen loose arguments and costs nothing once compile
 marked `tl.constexpr` are known to the compiler, so they can size a tile.
 """
 
+import math
 from typing import NamedTuple
 
 from torch import Tensor
@@ -12,6 +13,7 @@ from .batch import ONE_PAGE, Batch
 from .runtime import tl
 
 MIN_DOT = 16  # tl.dot needs at least this many rows and columns
+WIDEST_LOAD = 16  # the bytes that one thread can move in one instruction
 
 
 class Packed(NamedTuple):
@@ -48,6 +50,15 @@ class Requests(NamedTuple):
     query_starts: tl.tensor
 
 
+class Buffers(NamedTuple):
+    """Many [rows, ...] tensors, seen as bytes. A kernel reaches them through their addresses."""
+
+    pointers: tl.tensor  # [buffers], uint64: the address of each one's first row
+    row_bytes: tl.tensor  # [buffers], int64
+    num_rows: int
+    align: tl.constexpr  # a power of two that divides every address and every row size
+
+
 def next_power_of_2(n: int) -> int:
     """Return the smallest power of two that is at least n."""
     return 1 << max(n - 1, 0).bit_length()
@@ -78,6 +89,12 @@ def paged(cache: Tensor, page_size: int) -> Paged:
 def requests(batch: Batch) -> Requests:
     table = batch.block_table
     return Requests(table, table.stride(0), batch.seq_lens, batch.query_lens, batch.query_starts)
+
+
+def buffers(pointers: Tensor, row_bytes: Tensor, num_rows: int) -> Buffers:
+    """Describe a pointer table. This reads it on the host, so do it once and keep the result."""
+    align = math.gcd(WIDEST_LOAD, *pointers.tolist(), *row_bytes.tolist())
+    return Buffers(pointers, row_bytes, num_rows, tl.constexpr(align))
 
 
 def _widths(tensor: Tensor) -> tuple[tl.constexpr, tl.constexpr]:

@@ -1,0 +1,106 @@
+"""Where a request's draft branches lie in its row of slots, in torch and in Triton.
+
+Branches share the prefix's full pages, but each writes into pages of its own. Those begin with a
+copy of the *tail*, the tokens in the prefix's partial last page. Branch 0 keeps the original:
+
+    | full pages | tail, drafts 0, unused | tail's copy, drafts 1, unused | ...
+                 |<-------- span -------->|<----------- span ------------>|
+"""
+
+import torch
+from torch import Tensor
+
+from .runtime import tl, triton
+
+
+def branch_layout(seq_len: int, branches: int, steps: int, page_size: int) -> tuple[int, int]:
+    """Return (span, fresh): the slots that each branch takes, and the new slots that all need.
+
+    The tail is the part of the seq_len tokens that lies in a partial last page. A branch takes
+    the fewest whole pages that hold the tail and its `steps` drafts. Branch 0 has its tail already.
+    seq_len 7, 2 branches, 5 steps, page size 4 -> a tail of 3, so (8, 13).
+    """
+    tail = seq_len % page_size
+    span = (tail + steps + page_size - 1) // page_size * page_size
+    return span, branches * span - tail
+
+
+def draft_slots_twin(
+    row: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Return (slots, sources, targets): where one request drafts, and which slots it must copy.
+
+    row: [row_width], int64: the slots of the seq_len tokens, then the fresh ones. Branch 0 starts
+    at the tail, the tokens in a partial last page, and each other branch `span` entries after the
+    one before. A branch holds the tail, then its drafts. slots: [branches, steps], the drafts'.
+    sources, targets: [(branches - 1) * tail]: the tail's slots, and those of each copy in turn.
+    Row [4, 5, 6, ..., 15], seq_len 6, span 4, 2 branches, 2 steps, page size 4
+    -> [[10, 11], [14, 15]], [8, 9], [12, 13].
+    """
+    tail = seq_len % page_size
+    starts = seq_len - tail + span * torch.arange(branches, device=row.device)[:, None]
+    slots = row[starts + tail + torch.arange(steps, device=row.device)]
+    tails = row[starts + torch.arange(tail, device=row.device)]
+    return slots, tails[0].repeat(branches - 1), tails[1:].flatten()
+
+
+@triton.jit
+def draft_slots_step(
+    row: tl.tensor,
+    seq_len: tl.tensor,
+    span: tl.tensor,
+    branch: tl.tensor,
+    index: tl.tensor,
+    STEPS: tl.constexpr,
+    PAGE_SIZE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """Return (slots, sources, targets) for one branch, each [BLOCK], with -1 where there is none.
+
+    row: pointer to the slots of the seq_len tokens, then the fresh ones. index: [BLOCK], 0, 1, ...
+    seq_len, span, branch: scalars. Branch 0 starts at the tail, the tokens in a partial last page,
+    and each other branch `span` entries after the one before. It holds the tail, then its drafts.
+    slots[i] is the slot of draft i, for i < STEPS. sources[i] is the slot of the tail's token i and
+    targets[i] that of this branch's copy; branch 0 copies nothing. Read nothing else of the row.
+    Row [4, 5, 6, ..., 15], seq_len 6, span 4, branch 1, index [0, 1, 2, 3], 2 steps, page size 4
+    -> [14, 15, -1, -1], [8, 9, -1, -1], [12, 13, -1, -1].
+    """
+    tail = seq_len % PAGE_SIZE
+    original = row + seq_len - tail
+    own = original + branch * span
+    copied = (index < tail) & (branch > 0)
+    slots = tl.load(own + tail + index, mask=index < STEPS, other=-1)
+    sources = tl.load(original + index, mask=copied, other=-1)
+    targets = tl.load(own + index, mask=copied, other=-1)
+    return slots, sources, targets
+
+
+@triton.jit
+def draft_slots_kernel(
+    table: tl.tensor,
+    row_starts: tl.tensor,
+    seq_lens: tl.tensor,
+    spans: tl.tensor,
+    copy_starts: tl.tensor,
+    slots: tl.tensor,
+    sources: tl.tensor,
+    targets: tl.tensor,
+    STEPS: tl.constexpr,
+    PAGE_SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+    draft_slots_step: tl.constexpr,
+) -> None:
+    """One program lists one branch of one request. No program writes what another reads."""
+    request, branch, branches = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
+    row = table + tl.load(row_starts + request)
+    seq_len, span = tl.load(seq_lens + request), tl.load(spans + request)
+    index = tl.arange(0, BLOCK)
+    drafts, originals, copies = draft_slots_step(
+        row, seq_len, span, branch, index, STEPS, PAGE_SIZE
+    )
+
+    tl.store(slots + (request * branches + branch) * STEPS + index, drafts, mask=index < STEPS)
+    tail = seq_len % PAGE_SIZE
+    places = tl.load(copy_starts + request) + (branch - 1) * tail + index
+    copied = (index < tail) & (branch > 0)
+    tl.store(sources + places, originals, mask=copied)
+    tl.store(targets + places, copies, mask=copied)

@@ -1,0 +1,132 @@
+"""Kernels that move rows within many tensors at once, such as the KV of every layer."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .runtime import INTERPRETED, BackendError, tl, triton
+from .tuning import Settings, copy_settings
+from .views import Buffers, ceil_div
+
+MAX_GRID = 65_535  # CUDA's limit on a grid's second and third axes
+MAX_SCRATCH = 2**28  # bytes; when a long list needs more, the buffers take turns
+
+
+@triton.jit
+def copy_rows_kernel(
+    buffers: Buffers,
+    targets: tl.tensor,
+    sources: tl.tensor,
+    count: tl.tensor,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    """In one buffer, give TILE bytes of each row targets[i] what row sources[i] held before.
+
+    The grid is (buffers, tiles), with enough tiles for the longest row. Buffer b starts at address
+    buffers.pointers[b] (uint64), and has buffers.num_rows rows of buffers.row_bytes[b] bytes.
+    buffers.align divides both numbers: say so with tl.multiple_of, and a GPU's loads become wide.
+    targets, sources: pointers to `count` <= ROWS rows; skip a pair if either is out of range.
+    A target may also be a source, so every thread must load before any stores: tl.debug_barrier.
+    Rows [a, b, c, d], targets [1, 2], sources [0, 1] -> [a, a, b, d].
+    """
+    buffer = tl.program_id(0)
+    data = tl.load(buffers.pointers + buffer).to(tl.pointer_type(tl.uint8))
+    data = tl.multiple_of(data, buffers.align)
+    row_bytes = tl.multiple_of(tl.load(buffers.row_bytes + buffer), buffers.align)
+
+    pairs = tl.arange(0, ROWS)[:, None]
+    target = tl.load(targets + pairs, mask=pairs < count, other=-1)
+    source = tl.load(sources + pairs, mask=pairs < count, other=-1)
+    live = (tl.minimum(target, source) >= 0) & (tl.maximum(target, source) < buffers.num_rows)
+    columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
+    mask = live & (columns < row_bytes)
+    tile = tl.load(data + source * row_bytes + columns, mask=mask)
+    tl.debug_barrier()
+    tl.store(data + target * row_bytes + columns, tile, mask=mask)
+
+
+@triton.jit
+def stage_rows_kernel(
+    buffers: Buffers,
+    targets: tl.tensor,
+    sources: tl.tensor,
+    count: tl.tensor,
+    scratch: tl.tensor,
+    first_buffer: tl.tensor,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+    SAVE: tl.constexpr,
+) -> None:
+    """Save a tile of ROWS source rows in `scratch`, or else move it from there to the targets.
+
+    The grid is (tiles, pieces of the list, buffers). scratch: [buffers, count, tiles * TILE].
+    """
+    turn = tl.program_id(2).to(tl.int64)
+    data = tl.load(buffers.pointers + first_buffer + turn).to(tl.pointer_type(tl.uint8))
+    data = tl.multiple_of(data, buffers.align)
+    row_bytes = tl.multiple_of(tl.load(buffers.row_bytes + first_buffer + turn), buffers.align)
+
+    pairs = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
+    target = tl.load(targets + pairs, mask=pairs < count, other=-1)
+    source = tl.load(sources + pairs, mask=pairs < count, other=-1)
+    live = (tl.minimum(target, source) >= 0) & (tl.maximum(target, source) < buffers.num_rows)
+    columns = tl.program_id(0) * TILE + tl.arange(0, TILE)[None, :]
+    mask = live & (columns < row_bytes)
+    saved = scratch + (turn * count + pairs) * tl.num_programs(0) * TILE + columns
+    if SAVE:
+        tl.store(saved, tl.load(data + source * row_bytes + columns, mask=mask), mask=mask)
+    else:
+        tl.store(data + target * row_bytes + columns, tl.load(saved, mask=mask), mask=mask)
+
+
+def launch_copy(
+    buffers: Buffers, widest: int, targets: Tensor, sources: Tensor, copy_rows_kernel: Any
+) -> None:
+    """`widest` is the longest row, in bytes. The lists are int64, contiguous and not empty."""
+    if INTERPRETED and not targets.is_cpu:
+        raise BackendError(
+            "Triton's interpreter cannot follow addresses on a GPU; unset TRITON_INTERPRET."
+        )
+    count = len(targets)
+    settings = copy_settings(count, widest, buffers.align.value)
+    tiles = ceil_div(widest, settings.tile)
+    with torch.cuda.device_of(targets):
+        if count > settings.rows or tiles > MAX_GRID:
+            _launch_staged(buffers, targets, sources, tiles, settings)
+        else:
+            copy_rows_kernel[len(buffers.pointers), tiles](
+                buffers,
+                targets,
+                sources,
+                count,
+                settings.rows,
+                settings.tile,
+                num_warps=settings.warps,
+            )
+
+
+def _launch_staged(
+    buffers: Buffers, targets: Tensor, sources: Tensor, tiles: int, settings: Settings
+) -> None:
+    """Programs cannot wait for each other, so one launch reads every row and the next writes."""
+    count, total = len(targets), len(buffers.pointers)
+    buffer_bytes = count * tiles * settings.tile
+    at_once = min(max(MAX_SCRATCH // buffer_bytes, 1), total, MAX_GRID)
+    scratch = targets.new_empty(at_once * buffer_bytes, dtype=torch.uint8)
+    for first in range(0, total, at_once):
+        grid = tiles, ceil_div(count, settings.rows), min(at_once, total - first)
+        for save in (True, False):
+            stage_rows_kernel[grid](
+                buffers,
+                targets,
+                sources,
+                count,
+                scratch,
+                first,
+                ROWS=settings.rows,
+                TILE=settings.tile,
+                SAVE=save,
+                num_warps=settings.warps,
+            )
