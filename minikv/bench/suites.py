@@ -9,6 +9,7 @@ from torch import Tensor
 from ..kernels import decode_attention, extend_attention, fill_kv_cache
 from ..kernels.runtime import choose_backend
 from . import peers
+from .copy import copy_suite
 from .offload import offload_rows
 from .results import Row, WrongResultError, require_close, timed_row
 from .timing import time_call
@@ -93,5 +94,6 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Row]]] = {
     "fill": partial(_kernel_rows, "fill", _fill),
     "decode": partial(_kernel_rows, "decode", _decode),
     "extend": partial(_kernel_rows, "extend", _extend),
+    "copy": copy_suite,
     "offload": offload_rows,
 }

@@ -3,16 +3,9 @@
 import torch
 from torch import Tensor
 
-from ..kernels import Batch, decode_attention, extend_attention, make_batch, merge_attention
-from ..kernels.batch import check_positive, host_integers, largest
-from ..kernels.validate import check_tensors, require_tensor
-
-__all__ = [
-    "decode_attention_fwd",
-    "extend_attention_fwd",
-    "redundant_attention",
-    "should_use_tensor_core",
-]
+from ...kernels import Batch, decode_attention, extend_attention, make_batch, merge_attention
+from ...kernels.batch import check_positive, host_integers, largest
+from ...kernels.validate import check_tensors, require_tensor
 
 
 def extend_attention_fwd(
