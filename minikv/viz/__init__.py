@@ -2,25 +2,33 @@
 
 from . import formatters
 from .basics import draw_head_groups, draw_recompute
+from .branches import draw_branches
 from .charts import draw_lines
+from .compaction import draw_compaction
 from .difference import draw_difference, draw_slots
+from .drafts import draw_draft_tree
 from .live import explore
 from .pages import draw_pages
 from .picture import Picture
 from .pool import draw_pool
 from .programs import Panel, draw_programs
+from .schedule import draw_schedule
 from .softmax import draw_running_softmax
 from .splits import draw_splits
 from .steps import Steps, step_through
 from .table import draw_table
 from .tiles import draw_tiles
 from .timeline import draw_timeline
+from .tree import draw_tree
 
 __all__ = [
     "Panel",
     "Picture",
     "Steps",
+    "draw_branches",
+    "draw_compaction",
     "draw_difference",
+    "draw_draft_tree",
     "draw_head_groups",
     "draw_lines",
     "draw_pages",
@@ -28,11 +36,13 @@ __all__ = [
     "draw_programs",
     "draw_recompute",
     "draw_running_softmax",
+    "draw_schedule",
     "draw_slots",
     "draw_splits",
     "draw_table",
     "draw_tiles",
     "draw_timeline",
+    "draw_tree",
     "explore",
     "step_through",
 ]

@@ -1,5 +1,6 @@
 """A sheet that grows downwards as things are drawn on it, in CSS pixels."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -96,6 +97,15 @@ class Canvas:
         self.line([*curve, (x1, y1 - 4)], colour, weight)
         head = [(x1 - 3.5, y1 - 6), (x1 + 3.5, y1 - 6), end]
         self._polygons[Paint(colour, colour, 0, layer=4)].append(head)
+
+    def route(self, points: Sequence[Point], colour: str, weight: float = 1.2) -> None:
+        """An arrow of straight pieces."""
+        (x0, y0), (x, y) = points[-2:]
+        length = math.hypot(x - x0, y - y0)
+        dx, dy = (x - x0) / length, (y - y0) / length
+        self.line([*points[:-1], (x - 4 * dx, y - 4 * dy)], colour, weight)
+        head = [(x - 6 * dx + side * dy, y - 6 * dy - side * dx) for side in (-3.5, 3.5)]
+        self._polygons[Paint(colour, colour, 0, layer=4)].append([*head, (x, y)])
 
     def outline(self, box: Box, colour: str, weight: float, inset: float = 0) -> None:
         self._polygons[Paint("none", colour, weight, layer=4)].append(box.corners(inset))

@@ -1,7 +1,7 @@
 """Rows and columns of cells with numbered edges: what most figures are made of."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -99,9 +99,12 @@ def sample(canvas: Canvas, name: str, length: int, most: int) -> range:
 
 def pool_grid(
     canvas: Canvas, num_pages: int, page_size: int, paint: Painter,
-    owner: Callable[[int], str] | None = None,
+    footers: Mapping[str, Callable[[int], str]] | None = None,
 ) -> None:  # fmt: skip
-    """Draw a pool with one column a page, in several bands if it is long."""
+    """Draw a pool with one column a page, in several bands if it is long.
+
+    Each of `footers` names a line under the pool, and gives its text for a page.
+    """
     pages = window(canvas, "pages", num_pages, 512)
     rows = sample(canvas, "row", page_size, 32 if len(pages) <= 32 else 16)
     roomy = len(pages) <= 32 or (len(pages) <= 128 and len(pages) * len(rows) <= 512)
@@ -115,11 +118,11 @@ def pool_grid(
             grid.draw_compact(canvas, paint, "page")
             continue
         grid.draw(canvas, paint, named("row"), "page")
-        if owner:
+        for name, text in (footers or {}).items():
             y = canvas.bottom + 10
-            canvas.text(GUTTER - 8, y, "request", 10, align="right")
-            for page in filter(owner, band):
-                canvas.text(grid.box(0, page).centre[0], y, owner(page), 10, INK, align="center")
+            canvas.text(GUTTER - 8, y, name, 10, align="right")
+            for page in filter(text, band):
+                canvas.text(grid.box(0, page).centre[0], y, text(page), 10, INK, align="center")
 
 
 def page_width(across: int) -> float:

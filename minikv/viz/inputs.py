@@ -56,6 +56,24 @@ def pairs(name: str, values: Array) -> list[tuple[int, int]]:
     return [(first, second) for first, second in rows]
 
 
+def slots_in(name: str, values: Array | None, pages: list[int], page_size: int) -> list[int]:
+    slots = [] if values is None else integers(name, values)
+    for slot in slots:
+        require(slot // page_size in pages, f"Slot {slot} of {name} is in none of the pages.")
+    return slots
+
+
+def moves(
+    sources: Array | None, targets: Array | None, pages: list[int], page_size: int
+) -> dict[int, int]:
+    """Check a copy between slots of these pages, and return the source of each target."""
+    starts = slots_in("sources", sources, pages, page_size)
+    ends = slots_in("targets", targets, pages, page_size)
+    require(len(starts) == len(ends), "sources and targets must be equally long.")
+    require(len(set(ends)) == len(ends), "targets must not list a slot twice.")
+    return dict(zip(ends, starts, strict=True))
+
+
 def paged_request(page_table: Array, seq_len: int, page_size: int) -> tuple[list[int], int, int]:
     """Check that a page table can hold its request. Padding of -1 at its end is dropped."""
     pages = integers("page_table", page_table)

@@ -28,6 +28,7 @@ PLAIN = Style("#eceef0")
 GREY = Style("#d5d8dc")
 UNUSED = Style("#f6f7f8", RULE, MUTED, hatched=True)
 SHARED = Style("#4a4d52", ink=WHITE)
+CACHED = Style("#b8bdc4")
 WRONG = Style(tint(VERMILION, 0.35))
 
 
@@ -38,6 +39,12 @@ def solid(owner: int) -> Style:
     if lap % 2:
         return Style(tint(colour, 0.35))
     return Style(colour, ink=WHITE) if colour == BLUE else Style(tint(colour, 0.8))
+
+
+def pale(owner: int) -> Style:
+    """The look of something that belongs to its owner, but matters less than what is solid."""
+    colour = PALETTE[owner % len(PALETTE)]
+    return Style(tint(colour, 0.2), tint(colour, 0.55))
 
 
 def reserved(owner: int) -> Style:

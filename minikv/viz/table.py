@@ -1,18 +1,18 @@
 """Every request's page table, and the pool that they share."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ..cache import PageTable
 from .canvas import WIDTH, Box, Canvas, Cell
 from .grid import page_width, pool_grid
+from .holders import Holders
 from .inputs import require
 from .picture import Picture
 from .render import text_width
-from .style import EMPTY, GREY, INK, SHARED, reserved, solid
+from .style import CACHED, EMPTY, GREY, INK, SHARED, reserved, solid
 from .words import count, listing, token_label
 
-MOST_REQUESTS = 16
+MOST_REQUESTS, MOST_GROUPS = 16, 6
 
 
 def draw_table(table: PageTable, *, tokens: Mapping[int, Sequence[str]] | None = None) -> Picture:
@@ -22,73 +22,75 @@ def draw_table(table: PageTable, *, tokens: Mapping[int, Sequence[str]] | None =
     """
     require(isinstance(table, PageTable), "draw_table needs a minikv.cache.PageTable.")
     size, tokens = table.page_size, tokens or {}
-    holders = defaultdict(list)  # page -> (request, the position in its first row)
-    for request, pages in table.pages.items():
-        length = table.seq_lens[request]
+    for request, length in table.seq_lens.items():
         require(
             request not in tokens or len(tokens[request]) >= length,
             f"tokens[{request}] must hold at least {count(length, 'string')}.",
         )
-        for entry, page in enumerate(pages):
-            require(
-                0 <= page < table.num_pages, f"Request {request}'s page {page} is not in the pool."
-            )
-            holders[page].append((request, entry * size))
-    free = set(table.allocator.free_pages()) - holders.keys()
+    holders = Holders(table)
     used = sum(
         max(min(max(table.seq_lens[request] - start, 0), size) for request, start in here)
-        for here in holders.values()
+        for here in holders.requests.values()
     )
     room = page_width(min(table.num_pages, 32)) - 9
     worded = bool(tokens) and room >= 24
 
     def slot(row: int, page: int) -> Cell:
-        if page not in holders:
-            return Cell(EMPTY if page in free else GREY)
-        for request, start in holders[page]:
+        if page not in holders.requests:
+            return Cell(holders.style(page))
+        for request, start in holders.requests[page]:
             position = start + row
             if position < table.seq_lens[request]:
-                style = solid(request) if len(holders[page]) == 1 else SHARED
+                style = holders.style(page)
                 if worded and request in tokens:
                     return Cell(style, token_label(tokens[request][position], room))
                 return Cell(style, str(position))
-        return Cell(reserved(holders[page][0][0]))
-
-    def owner(page: int) -> str:
-        names = "+".join(str(request) for request, _ in holders.get(page, ()))
-        return names if text_width(names, 10) <= room + 6 else "…"
+        return Cell(holders.empty_style(page))
 
     pool = f"a pool of {count(table.num_pages, 'page')} of {size}"
     title = f"{count(len(table.pages), 'request')} in {pool}"
+    cached = f"{count(len(holders.cached), 'page')} cached, " if holders.cached else ""
     tally = (
-        f"{count(used, 'slot')} in use, {len(holders) * size - used:,} reserved but empty, "
-        f"{count(len(free), 'page')} free."
+        f"{count(used, 'slot')} in use, {len(holders.requests) * size - used:,} reserved but "
+        f"empty, {cached}{count(len(holders.free), 'page')} free."
     )
     canvas = Canvas(title)
     canvas.paragraph(tally, 12, INK)
-    pool_grid(canvas, table.num_pages, size, slot, owner)
+    pool_grid(canvas, table.num_pages, size, slot, holders.footers())
     keys = [
         (Cell(solid(0)), "in use" if worded else "in use, with its position"),
         (Cell(reserved(0)), "reserved, empty"),
         (Cell(EMPTY), "free"),
     ]
-    if any(len(here) > 1 for here in holders.values()):
+    if holders.shared:
         keys.append((Cell(SHARED), "shared"))
-    if len(free) + len(holders) < table.num_pages:
+    if holders.cached:
+        keys.append((Cell(CACHED), "cached: only the tree (T) holds it"))
+    if holders.lost:
         keys.append((Cell(GREY), "held, but by no request"))
     canvas.legend(keys)
     if tokens and not worded:
         canvas.note("The tokens' text does not fit.")
-    _page_tables(canvas, table)
+    _page_tables(canvas, table, holders)
+    sharing = holders.sentences()
+    if sharing:
+        canvas.heading("Shared pages")
+        canvas.bottom += 2
+    for sentence in sharing[:MOST_GROUPS]:
+        canvas.bottom += 3
+        canvas.paragraph(sentence, 11, INK)
+    if len(sharing) > MOST_GROUPS:
+        canvas.note(f"Only the first {MOST_GROUPS} groups of shared pages are listed.")
     facts = (
         f"request {request} has {count(table.seq_lens[request], 'token')} in pages "
         f"[{listing(pages)}]"
         for request, pages in table.pages.items()
     )
-    return canvas.picture(f"{title}. {tally} Page tables: {listing(facts, '; ')}.")
+    alt = f"{title}. {tally} Page tables: {listing(facts, '; ')}."
+    return canvas.picture(" ".join([alt, *sharing[:MOST_GROUPS]]))
 
 
-def _page_tables(canvas: Canvas, table: PageTable) -> None:
+def _page_tables(canvas: Canvas, table: PageTable, holders: Holders) -> None:
     requests = list(table.pages)[:MOST_REQUESTS]
     if not requests:
         return
@@ -102,7 +104,7 @@ def _page_tables(canvas: Canvas, table: PageTable) -> None:
         y, pages = top + 24 * i, table.pages[request]
         canvas.text(0, y + 10, f"request {request}", colour=INK)
         canvas.cells(
-            (Box(left + entry * width, y, width, 20), Cell(solid(request), str(page)))
+            (Box(left + entry * width, y, width, 20), Cell(holders.style(page), str(page)))
             for entry, page in enumerate(pages[:fit])
         )
         more = f"… {len(pages) - fit:,} more pages, " if len(pages) > fit else ""

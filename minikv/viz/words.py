@@ -49,6 +49,11 @@ def listing(items: Iterable[object], separator: str = ", ", most: int = 12) -> s
     return separator.join(words) or "none"
 
 
+def ordinal(place: int) -> str:
+    endings = {} if place % 100 in (11, 12, 13) else {1: "st", 2: "nd", 3: "rd"}
+    return f"{place}{endings.get(place % 10, 'th')}"
+
+
 def number(value: float, digits: int = 3) -> str:
     if math.isnan(value):
         return "NaN"

@@ -11,6 +11,7 @@ from PIL import Image
 
 from minikv import viz
 from minikv.cache import Buffer, PageTable, Pool
+from tests.viz import scenes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -114,6 +115,7 @@ CASES = {
     "difference-bool": lambda: difference(torch.ones(5, 9).tril(4).bool(), (0, 5, True)),
     "difference-large": lambda: difference(RANDOM, (40, 100, 0), (41, 101, 1e30)),
     "slots-large": lambda: slots(512, 16),
+    **scenes.CASES,
 }  # fmt: skip
 
 

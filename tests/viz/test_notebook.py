@@ -10,7 +10,8 @@ import torch
 from IPython.core.interactiveshell import InteractiveShell
 
 from minikv import viz
-from minikv.cache import Buffer, PageTable, Pool
+from minikv.cache import Buffer, CachingTable, PageTable, Pool
+from tests.viz.scenes import cached
 
 HOSTILE = """</div><img src=x onerror="window.hit=1">'"&amp; $x$ `${window.hit=1}`"""
 
@@ -74,6 +75,8 @@ def test_tables_and_pools_display_themselves(monkeypatch, tmp_path):
         html.enabled = True
         assert 'alt="0 requests in a pool of 2 pages' in html(PageTable(2, 4))
         assert 'alt="A pool of 2 pages' in html(pool)
+        assert 'alt="0 requests in a pool' in html(CachingTable(2, 4))
+        assert 'alt="A prefix tree of 1 node' in html(cached(2, 4, ["abcd"]))
     finally:
         InteractiveShell.clear_instance()
 
