@@ -36,15 +36,15 @@ def copy_rows_kernel(
     data = tl.multiple_of(data, buffers.align)
     row_bytes = tl.multiple_of(tl.load(buffers.row_bytes + buffer), buffers.align)
 
-    pairs = tl.arange(0, ROWS)[:, None]
+    pairs = tl.arange(0, ROWS)
     target = tl.load(targets + pairs, mask=pairs < count, other=-1)
     source = tl.load(sources + pairs, mask=pairs < count, other=-1)
     live = (tl.minimum(target, source) >= 0) & (tl.maximum(target, source) < buffers.num_rows)
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
-    mask = live & (columns < row_bytes)
-    tile = tl.load(data + source * row_bytes + columns, mask=mask)
+    mask = live[:, None] & (columns < row_bytes)
+    tile = tl.load(data + source[:, None] * row_bytes + columns, mask=mask)
     tl.debug_barrier()
-    tl.store(data + target * row_bytes + columns, tile, mask=mask)
+    tl.store(data + target[:, None] * row_bytes + columns, tile, mask=mask)
 
 
 @triton.jit
@@ -68,17 +68,18 @@ def stage_rows_kernel(
     data = tl.multiple_of(data, buffers.align)
     row_bytes = tl.multiple_of(tl.load(buffers.row_bytes + first_buffer + turn), buffers.align)
 
-    pairs = tl.program_id(1) * ROWS + tl.arange(0, ROWS)[:, None]
+    pairs = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
     target = tl.load(targets + pairs, mask=pairs < count, other=-1)
     source = tl.load(sources + pairs, mask=pairs < count, other=-1)
     live = (tl.minimum(target, source) >= 0) & (tl.maximum(target, source) < buffers.num_rows)
     columns = tl.program_id(0) * TILE + tl.arange(0, TILE)[None, :]
-    mask = live & (columns < row_bytes)
-    saved = scratch + (turn * count + pairs) * tl.num_programs(0) * TILE + columns
+    mask = live[:, None] & (columns < row_bytes)
+    saved = scratch + (turn * count + pairs[:, None]) * tl.num_programs(0) * TILE + columns
+    in_buffer = data + (source if SAVE else target)[:, None] * row_bytes + columns
     if SAVE:
-        tl.store(saved, tl.load(data + source * row_bytes + columns, mask=mask), mask=mask)
+        tl.store(saved, tl.load(in_buffer, mask=mask), mask=mask)
     else:
-        tl.store(data + target * row_bytes + columns, tl.load(saved, mask=mask), mask=mask)
+        tl.store(in_buffer, tl.load(saved, mask=mask), mask=mask)
 
 
 def launch_copy(

@@ -7,7 +7,7 @@ from .parts import KernelParts
 from .runtime import tl, triton
 from .scoring import Scoring
 from .steps import finish_softmax, packed_pointers, score_tile, start_softmax
-from .tuning import extend_settings
+from .tuning import extend_settings, tree_settings
 from .views import Packed, Paged, Requests, ceil_div, packed, paged, requests
 
 
@@ -95,7 +95,8 @@ def launch_extend(
 ) -> None:
     kv_heads = k_cache.shape[2]
     group = q.shape[1] // kv_heads
-    settings = extend_settings(q, v_cache, batch)
+    choose_settings = extend_settings if scoring.tree is None else tree_settings
+    settings = choose_settings(q, v_cache, batch)
     row_tiles = ceil_div(batch.max_query_len * group, settings.rows)
     extend_kernel[row_tiles * kv_heads, len(batch)](
         packed(q),

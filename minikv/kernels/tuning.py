@@ -70,6 +70,17 @@ def extend_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
     return settings._replace(warps=8, registers=128 if card.capability == 90 else None)
 
 
+def tree_settings(q: Tensor, v_cache: Tensor, batch: Batch) -> Settings:
+    """Leave room for the mask: loading it costs registers, and applying it shared memory."""
+    group = q.shape[1] // v_cache.shape[2]
+    rows = min(padded(batch.max_query_len * group), 64)
+    if INTERPRETED:
+        return Settings(rows, 128)
+    card, tile = card_of(q.device), 64
+    room = card.shared_memory - 4 * rows * tile  # less one tile of float32 scores
+    return _fit(Settings(rows, tile, stages=5), q, v_cache, card._replace(shared_memory=room))
+
+
 def copy_settings(count: int, widest: int, align: int) -> Settings:
     """Give each thread eight loads of `align` bytes. The tile is counted in bytes."""
     rows, warps = min(padded(count), MAX_COPY_ROWS), 8

@@ -9,6 +9,9 @@ from .batch import Batch
 
 Attention = tuple[Tensor, Tensor]  # an output and its log-sum-exp
 
+# By size in bytes. torch cannot index every dtype, but it can index these.
+INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def slot_mapping(page_table: Tensor, positions: Tensor, page_size: int) -> Tensor:
     """Return the slot of each position.
@@ -66,9 +69,7 @@ def copy_rows_twin(tensors: Sequence[Tensor], targets: Tensor, sources: Tensor) 
     pairs = torch.where(live, torch.arange(len(live), device=live.device), live.int().argmax())
     targets, sources = (targets * live)[pairs], (sources * live)[pairs]
     for tensor in tensors:
-        rows = (
-            tensor.view(-1).view(torch.uint8).view(num_rows, -1)
-        )  # not every dtype can be indexed
+        rows = tensor.view(INTEGERS.get(tensor.itemsize, tensor.dtype))
         rows[targets] = rows[sources]  # the right side is a copy, so overlap does no harm
 
 

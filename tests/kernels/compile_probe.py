@@ -4,6 +4,7 @@ Usage: TRITON_INTERPRET=0 python -m tests.kernels.compile_probe T4 float16 64 12
 """
 
 import json
+import re
 import sys
 
 import torch
@@ -28,6 +29,13 @@ def launch_everything(dtype, key_width, value_width):
     # The tallest tile, and the one with the deepest pipeline: either may need the most memory.
     kernels.extend_attention(q, *caches, batch(32), backend="triton")
     kernels.extend_attention(q, *caches, batch(16), backend="triton")
+    kernels.tree_attention(q, *caches, batch(32), torch.eye(32).bool(), backend="triton")
+
+    token_table = torch.zeros(1, 64, dtype=torch.int32)
+    kernels.assign_draft_slots(token_table, [7], range(13), 2, 5, 4, backend="triton")
+    table = kernels.make_row_table([cache.flatten(0, 1) for cache in caches])
+    for count in (256, 257):  # the longest list that one launch moves, and one that is staged
+        kernels.copy_rows(table, range(count), range(count), backend="triton")
 
 
 def main(card, dtype, *widths):
@@ -41,6 +49,7 @@ def main(card, dtype, *widths):
                 "name": kernel.name,
                 "sm": kernel.metadata.target.arch,
                 "shared": kernel.metadata.shared,
+                "moves": re.findall(r"(?:ld|st)\.global[\w.]*|bar\.sync", kernel.asm["ptx"]),
             }
             for kernel in compiled
         ]

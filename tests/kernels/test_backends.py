@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 import pytest
 import torch
 
+from minikv import kernels
 from minikv.kernels import BackendError, KernelParts, decode_attention, ops, runtime
 from minikv.kernels.runtime import choose_backend
 from tests.oracle import Case, refused, run_python
@@ -95,8 +96,13 @@ class PartReachedError(Exception):
     pass
 
 
-def explode(*_):
-    raise PartReachedError
+class Explosive:
+    """Raises when it is called as a function or launched as a kernel."""
+
+    def __call__(self, *_):
+        raise PartReachedError
+
+    __getitem__ = __call__
 
 
 @pytest.mark.parametrize("name", [field.name for field in fields(KernelParts)])
@@ -105,7 +111,7 @@ def test_every_replaced_part_is_called(needs_triton, device, name):
     is_step = hasattr(getattr(KernelParts(), name), "fn")
     if is_step and not runtime.INTERPRETED:
         pytest.skip("needs Triton's interpreter")
-    parts = replace(KernelParts(), **{name: explode})
+    parts = replace(KernelParts(), **{name: Explosive()})
     options = {"parts": parts, "backend": "triton" if is_step else "torch"}
     case = Case([(3, 1)], device, heads=1, kv_heads=1)
     with pytest.raises(Exception) as caught:  # the interpreter wraps what a kernel raises
@@ -113,4 +119,9 @@ def test_every_replaced_part_is_called(needs_triton, device, name):
         state = ops.decode_attention(case.q, *case.caches, case.batch, num_splits=2, **options)
         ops.extend_attention(case.q, *case.caches, case.batch, **options)
         ops.merge_attention(*state, *state, **options)
+        mask = torch.ones(1, 1, dtype=torch.bool, device=device)
+        kernels.tree_attention(case.q, *case.caches, case.batch, mask, **options)
+        token_table = torch.zeros(1, 4, dtype=torch.int32, device=device)
+        kernels.assign_draft_slots(token_table, [1], [5, 6], 2, 1, 1, **options)
+        kernels.copy_rows(kernels.make_row_table(case.caches), [0], [1], **options)
     assert "PartReachedError" in repr(caught.value)

@@ -2,6 +2,7 @@
 
 import ast
 import json
+from itertools import groupby
 
 import pytest
 
@@ -17,6 +18,9 @@ KERNELS = {
     "merge_splits_kernel",
     "extend_kernel",
     "merge_kernel",
+    "draft_slots_kernel",
+    "copy_rows_kernel",
+    "stage_rows_kernel",
 }
 TARGETS = [
     (card, dtype)
@@ -35,6 +39,7 @@ def assert_compiles_and_fits(card, dtype, widths, cache):
         for kernel in compiled:
             assert kernel["sm"] == CARDS[card].capability
             assert kernel["shared"] <= CARDS[card].shared_memory, (width, kernel)
+    return report
 
 
 def test_the_matrix_names_every_card_and_every_kernel_that_is_launched():
@@ -49,7 +54,14 @@ def test_the_matrix_names_every_card_and_every_kernel_that_is_launched():
 
 
 def test_one_slice_of_the_matrix(tmp_path):
-    assert_compiles_and_fits("H100", "bfloat16", ["64"], tmp_path)
+    compiled = assert_compiles_and_fits("H100", "bfloat16", ["64"], tmp_path)["64"]
+    # The interpreter can show neither that the copy is wide, nor that it waits before it stores.
+    (moves,) = [kernel["moves"] for kernel in compiled if kernel["name"] == "copy_rows_kernel"]
+    assert [move for move, _ in groupby(moves)][-3:] == [
+        "ld.global.v4.b32",
+        "bar.sync",
+        "st.global.v4.b32",
+    ]
 
 
 @pytest.mark.slow
