@@ -85,8 +85,8 @@ CASES = {
     "branches-of-1": lambda: branches(6, 1, 3, 3),
     "branches-one": lambda: branches(6, 4, 1, 3),
     "branches-aligned": lambda: branches(8, 4, 3, 3),
-    "branches-large": lambda: branches(1005, 16, 12, 5),
+    "branches-large": lambda: branches(1003, 4, 12, 3),
     "compaction": lambda: compaction(6, 4, 9, [0, 2, 5, 8]),
     "compaction-of-1": lambda: compaction(6, 1, 13, [0, 2, 5, 12]),
-    "compaction-large": lambda: compaction(2000, 16, 64, list(range(0, 60, 5))),
+    "compaction-large": lambda: compaction(2001, 8, 23, list(range(0, 22, 2))),
 }
