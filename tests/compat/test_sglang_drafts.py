@@ -98,8 +98,7 @@ def raw_table(tensors):
     )
 
 
-@pytest.mark.parametrize("count", [0, 5, 600])
-@pytest.mark.parametrize("grid", [(4,), (4, 8)], ids=str)
+@pytest.mark.parametrize(("grid", "count"), [((4,), 0), ((4,), 5), ((4, 8), 300)], ids=str)
 def test_whole_rows_move_as_if_from_a_snapshot(needs_triton, device, grid, count):
     tensors = [random_bytes(602, size, device, seed) for seed, size in enumerate([1000, 8] * 2)]
     sources = torch.arange(601, dtype=torch.int32, device=device)

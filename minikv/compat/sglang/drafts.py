@@ -5,7 +5,7 @@ Unlike the originals they check their indices on the host, so a CUDA graph canno
 
 import os
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,7 +30,7 @@ class Launchable:
 
     def __init__(self, function: Callable[..., None]) -> None:
         self.function = function
-        update_wrapper(self, function)
+        self.__doc__ = function.__doc__
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
         if not (isinstance(grid, tuple | list) and grid):
