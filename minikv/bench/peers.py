@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..cache.table import to_csr
+from ..cache.forms import to_csr
 from .workloads import Workload
 
 Calls = dict[str, Callable[[], object]]

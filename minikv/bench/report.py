@@ -11,7 +11,7 @@ import torch
 from .peers import have_flashinfer
 from .results import Row
 
-NOT_RIVALS = ("plain copy", "copies", "simulator")  # two ceilings and a prediction
+NOT_RIVALS = ("plain copy", "copies", "simulator", "each of 1000")  # yardsticks
 
 
 def describe_machine(device: torch.device) -> dict[str, str]:

@@ -12,6 +12,7 @@ from . import peers
 from .copy import copy_suite
 from .offload import offload_rows
 from .results import Row, WrongResultError, require_close, timed_row
+from .scheduling import scheduler_rows
 from .timing import time_call
 from .workloads import SHAPES, Workload, make_workload
 
@@ -96,4 +97,5 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Row]]] = {
     "extend": partial(_kernel_rows, "extend", _extend),
     "copy": copy_suite,
     "offload": offload_rows,
+    "scheduler": scheduler_rows,
 }

@@ -1,12 +1,13 @@
 """The pool: the memory that pages are cut from. It does not know who owns which page."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..kernels import RowTable, copy_rows, make_row_table
 from ..kernels.batch import check_positive
 
 
@@ -43,6 +44,7 @@ class Pool:
         for name, shape in shapes.items():
             if min(shape) < 1:
                 raise ValueError(f"Buffer {name!r} would have the empty shape {list(shape)}.")
+        self._row_tables: dict[tuple[str, ...], RowTable] = {}
         self.num_pages = num_pages
         self.page_size = page_size
         self.nbytes = sum(math.prod(shapes[name]) * b.dtype.itemsize for name, b in buffers.items())
@@ -64,6 +66,21 @@ class Pool:
             raise MemoryError(
                 f"A pool of {self.nbytes / 2**30:,.1f} GiB does not fit on {device}."
             ) from None
+
+    def copy(
+        self,
+        targets: Tensor | Sequence[int],
+        sources: Tensor | Sequence[int],
+        names: Sequence[str] | None = None,
+        **options: Any,
+    ) -> None:
+        """Copy slots in every layer of the named buffers, or of all, as if from a snapshot."""
+        names = tuple(names or self.buffers)
+        if len(targets) or len(sources):
+            if names not in self._row_tables:
+                layers = [layer.flatten(0, 1) for name in names for layer in self[name]]
+                self._row_tables[names] = make_row_table(layers)
+            copy_rows(self._row_tables[names], targets, sources, **options)
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self.buffers:

@@ -1,14 +1,13 @@
 """The page table: which pages each request owns, and how many tokens they hold."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
-from torch import Tensor
 
 from ..kernels import Batch, make_batch
 from ..kernels.batch import check_positive
-from .allocator import PageAllocator
+from .allocator import PageAllocator, PoolFullError
 
 
 class IntegrityError(RuntimeError):
@@ -33,21 +32,32 @@ def grow_tables(
         page_table.extend(next(pages) for _ in range(count))
 
 
-def to_csr(block_table: Tensor, seq_lens: Tensor, page_size: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the table in FlashInfer's form: (indptr, indices, last_page_len), integer tensors.
+def copy_on_write(
+    page_table: list[int],
+    seq_len: int,
+    page_size: int,
+    counts: dict[int, int],
+    allocator: PageAllocator,
+) -> tuple[int, int] | None:
+    """Make sure that a request's next token is not written into a shared page.
 
-    block_table: [requests, columns], with anything in its unused entries. seq_lens: all >= 1.
-    Request r owns indices[indptr[r] : indptr[r + 1]], and last_page_len[r] rows of the last.
-    Table [[5, 2, 7], [3, -1, -1]], seq_lens [9, 4], page size 4 -> [0, 3, 4], [5, 2, 7, 3], [1, 4].
+    counts[page] is the number of its holders. If a copy is needed, put a new page in the table,
+    update counts, and return (old page, new page). Otherwise change nothing and return None.
+    If the allocator raises, nothing may have changed.
     """
-    counts = (seq_lens + page_size - 1) // page_size
-    indptr = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-    used = torch.arange(block_table.shape[1], device=counts.device) < counts[:, None]
-    return indptr, block_table[used], seq_lens - (counts - 1) * page_size
+    if seq_len % page_size == 0 or counts[page_table[-1]] == 1:
+        return None
+    shared, (own,) = page_table[-1], allocator.allocate(1)
+    page_table[-1], counts[own] = own, 1
+    counts[shared] -= 1
+    return shared, own
 
 
 class PageTable:
-    """Every request's pages. A request is a number that `add` hands out and never reuses."""
+    """Every request's pages. A request is a number that `add` hands out and never reuses.
+
+    A page may have several holders. It is freed when the last lets go, and copied before a write.
+    """
 
     def __init__(
         self,
@@ -56,6 +66,7 @@ class PageTable:
         *,
         allocator: Callable[[int], PageAllocator] = PageAllocator,
         grow: Callable[..., None] = grow_tables,
+        unshare: Callable[..., tuple[int, int] | None] = copy_on_write,
     ) -> None:
         check_positive(num_pages=num_pages, page_size=page_size)
         self.num_pages = num_pages
@@ -63,8 +74,14 @@ class PageTable:
         self.allocator = allocator(num_pages)
         self.pages: dict[int, list[int]] = {}
         self.seq_lens: dict[int, int] = {}
-        self._grow = grow
+        self.counts: dict[int, int] = {}  # the holders of each page that is not free
+        self._grow, self._unshare = grow, unshare
         self._next_request = 0
+
+    @property
+    def available(self) -> int:
+        """How many more pages requests could get."""
+        return self.num_pages - len(self.counts)
 
     def add(self) -> int:
         """Start a request with no tokens, and return its number."""
@@ -73,25 +90,59 @@ class PageTable:
         self.pages[request], self.seq_lens[request] = [], 0
         return request
 
-    def extend(self, counts: Mapping[int, int]) -> None:
-        """Give each request room for `counts[request]` more tokens: all of them, or none."""
+    def fork(self, request: int) -> int:
+        """Start a request that shares all the pages of another, and return its number."""
+        self._require(request)
+        child = self.add()
+        self.pages[child], self.seq_lens[child] = self.pages[request].copy(), self.seq_lens[request]
+        self._hold(self.pages[child])
+        return child
+
+    def copies_needed(self, requests: Iterable[int]) -> int:
+        """Return how many shared last pages would be copied if these requests were written to."""
+        writers = Counter(self.pages[r][-1] for r in requests if self.seq_lens[r] % self.page_size)
+        return sum(min(count, self.counts[page] - 1) for page, count in writers.items())
+
+    def extend(self, counts: Mapping[int, int]) -> list[tuple[int, int]]:
+        """Give each request room for `counts[request]` more tokens: all of them, or none.
+
+        Return the (old, new) pages whose bytes the caller must copy, as they were shared.
+        """
         for request, count in counts.items():
             self._require(request)
             if not isinstance(count, int) or count < 0:
                 raise ValueError(f"Request {request} cannot grow by {count!r} tokens.")
         seq_lens = [self.seq_lens[request] + count for request, count in counts.items()]
-        self._grow([self.pages[r] for r in counts], seq_lens, self.page_size, self.allocator)
+        tables, writers = [self.pages[r] for r in counts], [r for r in counts if counts[r]]
+        sizes = [len(page_table) for page_table in tables]
+        needed = sum(-(-n // self.page_size) for n in seq_lens) - sum(sizes)
+        needed += self.copies_needed(writers)
+        if needed <= self.available:
+            self._reclaim(needed)
+        if needed > self.num_pages - len(self.counts):
+            raise PoolFullError(
+                f"The pool has {self.available} free pages, not the {needed} needed."
+            )
+        copies = [
+            self._unshare(
+                self.pages[r], self.seq_lens[r], self.page_size, self.counts, self.allocator
+            )
+            for r in writers
+        ]
+        self._grow(tables, seq_lens, self.page_size, self.allocator)
+        self._hold(page for pages, size in zip(tables, sizes, strict=True) for page in pages[size:])
         self.seq_lens.update(zip(counts, seq_lens, strict=True))
+        return [copy for copy in copies if copy]
 
     def truncate(self, request: int, seq_len: int) -> None:
-        """Keep a request's first `seq_len` tokens, and free the pages that hold none of them."""
+        """Keep a request's first `seq_len` tokens, and let go of the pages after them."""
         self._require(request)
         if not isinstance(seq_len, int) or not 0 <= seq_len <= self.seq_lens[request]:
             raise ValueError(
                 f"Request {request} has {self.seq_lens[request]} tokens and cannot keep {seq_len}."
             )
         keep = -(-seq_len // self.page_size)
-        self.allocator.release(self.pages[request][keep:])
+        self._drop(self.pages[request][keep:])
         del self.pages[request][keep:]
         self.seq_lens[request] = seq_len
 
@@ -111,21 +162,41 @@ class PageTable:
         return make_batch(rows, seq_lens, self.page_size, list(counts.values()), device=device)
 
     def check(self) -> None:
-        """Raise IntegrityError unless each page is free or owned, once, and none is to spare."""
+        """Raise IntegrityError unless each page is free, or has as many holders as its count."""
         for request, pages in self.pages.items():
             if len(pages) != -(-self.seq_lens[request] // self.page_size):
                 raise IntegrityError(
                     f"Request {request} has {len(pages)} pages for {self.seq_lens[request]} tokens."
                 )
-        holders = Counter(self.allocator.free_pages())
+        free = Counter(self.allocator.free_pages())
+        holders = free + Counter(self._other_holders())
         holders.update(page for pages in self.pages.values() for page in pages)
         for page in sorted({*holders, *range(self.num_pages)}):
             if not 0 <= page < self.num_pages:
                 raise IntegrityError(f"Page {page} is not in a pool of {self.num_pages} pages.")
             if holders[page] == 0:
                 raise IntegrityError(f"Page {page} has leaked: it is neither free nor owned.")
-            if holders[page] > 1:
+            if holders[page] != (1 if free[page] else self.counts.get(page)):
                 raise IntegrityError(f"Page {page} is free or owned {holders[page]} times over.")
+        if stale := free.keys() & self.counts.keys():
+            raise IntegrityError(f"Page {min(stale)} is free, but is counted as held.")
+
+    def _hold(self, pages: Iterable[int]) -> None:
+        for page in pages:
+            self.counts[page] = self.counts.get(page, 0) + 1
+
+    def _drop(self, pages: list[int]) -> None:
+        self.allocator.release([page for page in pages if self.counts[page] == 1])
+        for page in pages:
+            self.counts[page] -= 1
+            if not self.counts[page]:
+                del self.counts[page]
+
+    def _reclaim(self, needed: int) -> None:
+        """Turn `available` pages into free ones, until `needed` are free."""
+
+    def _other_holders(self) -> Iterable[int]:
+        return ()
 
     def _require(self, request: int) -> None:
         if request not in self.pages:

@@ -12,6 +12,7 @@ from ..bench.peers import have_flashinfer
 from ..bench.report import best_rivals, describe_machine, mean_speed, table_cells
 from ..bench.results import Row
 from ..bench.suites import run_suites
+from ..bench.workloads import SHAPES, bench_dtype
 from ..kernels.runtime import choose_backend, default_device
 from .console import note, results
 
@@ -24,7 +25,7 @@ def run(suites: list[str], file: Path | None) -> None:
     if file is not None:
         file = file.expanduser()
         _try_writing(file)
-    rows = []
+    rows, dtype = [], str(bench_dtype(device)).removeprefix("torch.")
     for row in run_suites(suites, device):
         note(f"Timed {row['suite']}, {row['case']}, beside {row['peer']}.")
         rows.append(row)
@@ -33,7 +34,7 @@ def run(suites: list[str], file: Path | None) -> None:
             record = json.dumps({"machine": machine, "rows": rows}, indent=1)
             file.write_text(record + "\n", encoding="utf-8")
     finally:
-        _show(rows, f"{machine['device']}, {rows[0]['dtype']}, {backend} back end.", device)
+        _show(rows, f"{machine['device']}, {dtype}, {backend} back end.", device)
 
 
 def _try_writing(file: Path) -> None:
@@ -57,7 +58,7 @@ def _show(rows: list[Row], title: str, device: torch.device) -> None:
         )
     else:
         console.print("With no GPU the shapes are shrunk, and the times say nothing about one.")
-    if not have_flashinfer(device) and any(row["suite"] != "offload" for row in rows):
+    if not have_flashinfer(device) and any(row["suite"] in SHAPES for row in rows):
         console.print("FlashInfer is not available, so the peer is torch (SDPA for attention).")
     for suite in dict.fromkeys(row["suite"] for row in rows):
         header, *lines = (

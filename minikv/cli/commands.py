@@ -116,6 +116,15 @@ def generate(
         int | None,
         Option(metavar="N", max=MAX_RING_SIZE, help="With --offload: blocks on the device (3)."),
     ] = None,
+    draft_model: Annotated[
+        str | None, Option(metavar="NAME_OR_DIR", help="Speculate with this smaller model.")
+    ] = None,
+    draft_branches: Annotated[
+        int | None, Option(metavar="N", min=1, help="With --draft-model: branches of the tree (2).")
+    ] = None,
+    draft_steps: Annotated[
+        int | None, Option(metavar="N", min=1, help="With --draft-model: tokens in a branch (3).")
+    ] = None,
 ) -> None:
     """Continue a prompt with a model on the paged cache.
 
@@ -124,14 +133,15 @@ def generate(
     if device == "cpu" and "triton" not in sys.modules:
         # Beside a GPU the interpreter is off, and Triton reads this only on its first import.
         os.environ.setdefault("TRITON_INTERPRET", "1")
-    from .generate import Request, choose_offload, run
+    from .generate import Request, choose_draft, choose_offload, run
     from .prompts import read_prompt
 
     settings = choose_offload(offload, block_size=block_size, ring_size=ring_size)
+    draft = choose_draft(draft_model, draft_branches=draft_branches, draft_steps=draft_steps)
     request = Request(
         read_prompt(prompt, prompt_file), max_new_tokens, chat, temperature, top_p, seed
     )
-    run(request, model, mine, page_size, device, dtype, settings)
+    run(request, model, mine, page_size, device, dtype, settings, draft)
 
 
 @app.command()
@@ -166,7 +176,7 @@ def bench(
 ) -> None:
     """Check the kernels, then time them beside their peers.
 
-    The suites are fill, decode, extend and offload. With none named, all run.
+    The suites are fill, decode, extend, copy, offload and scheduler. With none named, all run.
     """
     from .bench import run
 

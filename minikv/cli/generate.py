@@ -34,11 +34,14 @@ def run(
     device: str | None,
     dtype: str | None,
     offload: Offload | None,
+    draft: dict[str, Any],
 ) -> None:
     # What can be refused without the model is refused first, so that it costs no download.
     Sampler(request.temperature, request.top_p, request.seed)
     if device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
         raise ValueError(f"--device must be cpu, cuda or cuda:N, not {device!r}.")
+    if offload and draft:
+        raise ValueError("--draft-model cannot be used together with --offload.")
     if mine is not None:
         from .work import blaming_answers, choose_parts, open_folder
 
@@ -46,16 +49,16 @@ def run(
 
     waiting(f"Loading {model} ...")
     torch_dtype = getattr(torch, dtype) if dtype else None
-    llm = LLM(model, device=device, dtype=torch_dtype, page_size=page_size, cache_tokens=1)
+    llm = LLM(model, device=device, dtype=torch_dtype, page_size=page_size, cache_tokens=1, **draft)
     tokens = _tokens_needed(llm, request)
 
-    out = sys.stdout
+    out, uses = sys.stdout, "offload" if offload else "drafts" if draft else None
     # A print left in an answer must not end up in the continuation.
     with redirect_stdout(sys.stderr), blaming_answers() if mine else nullcontext():
-        parts, backend = (
-            choose_parts(folder, llm.model.device, bool(offload)) if mine else (None, None)
+        parts, backend = choose_parts(folder, llm.model.device, uses) if mine else (None, None)
+        llm.engine = make_engine(
+            llm.model, tokens, page_size, offload, parts, backend, llm.engine.draft
         )
-        llm.engine = make_engine(llm.model, tokens, page_size, offload, parts, backend)
         _introduce(llm)
         generation = llm.stream(**request._asdict())
         _stream(generation, out)
@@ -63,21 +66,33 @@ def run(
 
 
 def choose_offload(wanted: bool, **sizes: int | None) -> Offload | None:
-    given: dict[str, Any] = {name: size for name, size in sizes.items() if size is not None}
-    if given and not wanted:
-        raise ValueError(f"--{next(iter(given)).replace('_', '-')} only applies with --offload.")
+    given = _given(sizes, wanted, "--offload")
     return Offload(**given) if wanted else None
+
+
+def choose_draft(model: str | None, **sizes: int | None) -> dict[str, Any]:
+    given = _given(sizes, model is not None, "--draft-model")
+    return {} if model is None else {"draft_model": model, **given}
+
+
+def _given(sizes: dict[str, int | None], wanted: bool, flag: str) -> dict[str, Any]:
+    given = {name: size for name, size in sizes.items() if size is not None}
+    if given and not wanted:
+        raise ValueError(f"--{next(iter(given)).replace('_', '-')} only applies with {flag}.")
+    return given
 
 
 def _tokens_needed(llm: LLM, request: Request) -> int:
     """The pool serves one request, so only the model's context need limit its length."""
-    given, context = len(llm.encode(request.prompt, chat=request.chat)), llm.model.config.context
+    given, context = len(llm.encode(request.prompt, chat=request.chat)), llm.engine.context
     length = given + request.max_new_tokens - 1  # the last token is never fed back
     if length > context:
         raise ValueError(
             f"{count(given, 'prompt token')} and {count(request.max_new_tokens, 'new token')} "
             f"exceed the model's context of {context:,}."
         )
+    if (draft := llm.engine.draft) is not None:  # every branch may need pages of its own
+        length += draft.branches * (draft.steps + 2 * llm.engine.table.page_size)
     return max(length, 1)
 
 
@@ -111,6 +126,12 @@ def _sum_up(generation: Generation, engine: Engine) -> None:
         f"{engine.bytes_per_token:,} bytes a token, "
         f"{pages * page_size * engine.bytes_per_token:,} in all."
     )
+    if engine.draft is not None and (rounds := engine.paths.total()):
+        accepted = sum((len(path) - 1) * times for path, times in engine.paths.items()) / rounds
+        note(
+            f"Drafts: {accepted:.2f} of {engine.draft.steps} tokens accepted per step, over "
+            f"{count(rounds, 'step')}; each step also gives one token of the model's own."
+        )
     if isinstance(engine, OffloadedEngine):
         ring = engine.ring
         simulated = (

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 
-from ..course.answers import OFFLOAD_PARTS, PARTS, Folder, Standing, describe, runs_on, to_parts
+from ..course.answers import NEEDS, PARTS, Folder, Standing, describe, runs_on, to_parts
 from ..course.errors import describe_error
 from ..course.exercises import EXERCISES
 from ..course.verdict import Outcome
@@ -28,22 +28,22 @@ def name_unreadable(folder: Folder) -> None:
         note(reason)
 
 
-def choose_parts(folder: Folder, device: torch.device, offload: bool) -> tuple[Parts, str]:
+def choose_parts(folder: Folder, device: torch.device, uses: str | None) -> tuple[Parts, str]:
     """Return the answers that pass as parts, with the back end to run them on, and say which."""
     name_unreadable(folder)
     waiting(f"Checking the answers in {folder.path} ...")
-    names = [name for name in EXERCISES if name in PARTS and (offload or name not in OFFLOAD_PARTS)]
+    names = [name for name in EXERCISES if name in PARTS and NEEDS.get(name, uses) == uses]
     standings = [folder.standing(EXERCISES[name]) for name in names]
     passed = [standing for standing in standings if standing.outcome == Outcome.PASSED]
     backend = _backend_for(passed, device)
     # A failed kernel may be the very reason that the torch back end runs, so it is always named.
     shown = [
-        s for s in standings if runs_on(s.exercise, backend, offload) or s.outcome == Outcome.FAILED
+        s for s in standings if runs_on(s.exercise, backend, uses) or s.outcome == Outcome.FAILED
     ]
     for line in describe(shown):
         note(line)
     other = "torch" if backend == "triton" else "triton"
-    if idle := [s for s in passed if s not in shown and runs_on(s.exercise, other, offload)]:
+    if idle := [s for s in passed if s not in shown and runs_on(s.exercise, other, uses)]:
         note(f"MINIKV_BACKEND={other} would run {count(len(idle), 'other answer')} of yours.")
     return to_parts(shown), backend
 

@@ -17,7 +17,6 @@ import torch
 from ..engine import Parts
 from ..kernels import KernelParts
 from ..kernels.runtime import HAVE_TRITON
-from ..offload import OffloadParts
 from . import source
 from .checks import lifted
 from .exercise import Exercise
@@ -29,7 +28,12 @@ from .verdict import Outcome, assess
 
 PARTS = [field.name for field in dataclasses.fields(Parts)]
 KERNEL_PARTS = [field.name for field in dataclasses.fields(KernelParts)]
-OFFLOAD_PARTS = [f.name for f in dataclasses.fields(OffloadParts) if f.name not in KERNEL_PARTS]
+# The parts that a single request calls only with offload, or only with a draft model.
+NEEDS = {"merge_twin": "offload"} | {
+    name: "offload" if exercise.lesson in (15, 16) else "drafts"
+    for name, exercise in EXERCISES.items()
+    if exercise.lesson > 7
+}
 
 
 class Standing(NamedTuple):
@@ -116,12 +120,14 @@ def to_parts(standings: Iterable[Standing]) -> Parts:
         return Parts(**{name: load(module, name) for name, module in passed.items()})
 
 
-def runs_on(exercise: Exercise, backend: str, offload: bool) -> bool:
-    """Would an engine on this back end call this exercise's answer?"""
-    if exercise.name in KERNEL_PARTS:
-        needed = offload or exercise.name != "merge_twin"
-        return needed and exercise.is_kernel == (backend == "triton")
-    return offload if exercise.name in OFFLOAD_PARTS else exercise.name in PARTS
+def runs_on(exercise: Exercise, backend: str, uses: str | None) -> bool:
+    """Would an engine on this back end, which `uses` offload or drafts, call this answer?"""
+    name = exercise.name
+    if NEEDS.get(name, uses) != uses or (name, uses) == ("chunked_prefill", "drafts"):
+        return False
+    if name in KERNEL_PARTS and name != "branch_layout":
+        return exercise.is_kernel == (backend == "triton")
+    return name in PARTS
 
 
 def describe(standings: list[Standing]) -> Iterator[str]:

@@ -8,7 +8,7 @@ import torch
 from ..cache.pool import kv_bytes_per_token
 from ..engine import Llama, ModelConfig
 from ..engine.checkpoint import find_config
-from ..engine.llm import _choose_dtype
+from ..engine.llm import choose_dtype
 from ..engine.tiny import TINY, TINY_CONFIG
 from ..kernels.runtime import default_device
 
@@ -22,7 +22,7 @@ def assess(name: str) -> list[Line]:
     """Describe a model on the device and in the dtype that `LLM` picks, or raise a ModelError."""
     config = TINY_CONFIG if name == TINY else find_config(name)
     device = default_device()
-    dtype = _choose_dtype(None, device)
+    dtype = choose_dtype(None, device)
     weights, free = weight_bytes(config, dtype), free_bytes(device)
     per_token = kv_bytes_per_token(config.layers, config.kv_heads, config.width, dtype)
     factors = (

@@ -50,6 +50,8 @@ class Rig:
 
     def attend(self, buffer: StagingBuffer) -> None:
         """Queue a kernel on compute that reads the buffer. It waits for nothing."""
+        if not isinstance(buffer, StagingBuffer):
+            raise TypeError("attend takes a buffer. A block is in host memory, out of its reach.")
         number = int(buffer.tensors[0].max())
         self.attended.append(number)
         self.compute.run(f"attend to {number}", lambda: None, buffer.tensors, us=self._attend_us)

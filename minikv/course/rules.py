@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from .exercise import Exercise
 
-LENDABLE = {"tl", "triton", "PoolFullError"}  # all that an answer may take from minikv
+LENDABLE = {"tl", "triton", "PoolFullError", "Node"}  # all that an answer may take from minikv
 
 
 def broken_rule(exercise: Exercise, module: str) -> str | None:
     """Return what is wrong with a lifted answer's text, or None."""
     tree = ast.parse(module)
     if borrowed := next(_borrowings(tree), None):
+        if borrowed.endswith(".Rig"):
+            return "It uses the notebook's own rig. An answer must work with its arguments alone."
         return f"It uses {borrowed}, which hands the work to minikv. Write this part yourself."
     if not exercise.is_kernel:
         return None

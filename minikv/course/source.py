@@ -9,7 +9,7 @@ from typing import Any
 from .exercise import Exercise, Mistake, unwrap
 
 PREAMBLE = """import torch
-from minikv.cache import PoolFullError
+from minikv.cache import Node, PoolFullError
 from minikv.course import tl, triton
 
 """

@@ -236,7 +236,7 @@ def load_and_attend(
     compute: Stream,
     attend: Callable[[StagingBuffer], None],
 ) -> None:
-    """Load blocks[i] into buffers[i], and attend to each, in order, as soon as it has arrived.
+    """Load blocks[i] into buffers[i], and attend to each buffer, in order, as soon as it is full.
 
     The buffers are fresh. buffer.copy_from(block) queues a load on buffer.stream, and
     attend(buffer) queues a kernel on compute. Neither waits for anything. Do not stop the host.

@@ -1,16 +1,23 @@
 """A Llama running on the paged cache."""
 
+from .batches import Results
 from .config import ModelConfig, ModelError
+from .drafts import Draft
 from .engine import Engine
 from .llama import Llama
-from .llm import LLM, Generation
+from .llm import LLM
 from .offloaded import Offload, OffloadedEngine
 from .parts import Parts
+from .request import Request, Tick
 from .sampling import Sampler
+from .scheduler import Scheduler
+from .server import Server
+from .text import Generation
 from .tiny import random_llama
 
 __all__ = [
     "LLM",
+    "Draft",
     "Engine",
     "Generation",
     "Llama",
@@ -19,6 +26,11 @@ __all__ = [
     "Offload",
     "OffloadedEngine",
     "Parts",
+    "Request",
+    "Results",
     "Sampler",
+    "Scheduler",
+    "Server",
+    "Tick",
     "random_llama",
 ]

@@ -1,17 +1,20 @@
 """The engine: a model, a pool and a page table, working on token ids."""
 
+from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence, Sized
 from numbers import Integral
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..cache import Buffer, PageTable, Pool, PoolFullError
-from ..kernels import decode_attention, extend_attention, fill_kv_cache
+from ..cache import Buffer, CachingTable, Pool, PoolFullError, PrefixTree
+from ..kernels import Batch, decode_attention, extend_attention, fill_kv_cache
 from ..kernels.batch import check_positive
 from ..kernels.runtime import choose_backend
 from ..kernels.views import ceil_div
-from .llama import Llama
+from .drafts import Draft
+from .llama import Attend, Llama
 from .parts import Parts
 from .sampling import Sampler
 
@@ -20,7 +23,10 @@ CHUNK_SIZE = 512
 
 
 class Engine:
-    """Runs `model` over a pool of `num_pages` pages. Start a request with `engine.table.add()`."""
+    """Runs `model` over a pool of `num_pages` pages. Start a request with `engine.table.add()`.
+
+    A `draft` model gets buffers in the same pool, so that the two share every page number.
+    """
 
     chunk_size = CHUNK_SIZE  # the default for prefill
 
@@ -32,16 +38,23 @@ class Engine:
         *,
         parts: Parts | None = None,
         backend: str | None = None,
+        draft: Draft | None = None,
     ) -> None:
-        config = model.config
-        self.model = model
+        self.model, self.draft = model, draft
         self.parts = parts = parts or Parts()
         self.backend = choose_backend(model.device, backend)
-        buffer = Buffer(config.layers, (config.kv_heads, config.width), model.dtype)
-        self._build_cache(num_pages, page_size, buffer)
-        self.bytes_per_token: int = parts.kv_bytes_per_token(
-            config.layers, config.kv_heads, config.width, model.dtype
-        )
+        self.paths: Counter[tuple[int, ...]] = Counter()  # how often each draft path was accepted
+        models = {"": model}
+        if draft is not None:
+            _check_pair(model, draft.model)
+            models["draft_"] = draft.model
+        self.context = min(each.config.context for each in models.values())
+        self.bytes_per_token, buffers = 0, {}
+        for prefix, each in models.items():
+            layers, shape = each.config.layers, (each.config.kv_heads, each.config.width)
+            buffers[f"{prefix}k"] = buffers[f"{prefix}v"] = Buffer(layers, shape, each.dtype)
+            self.bytes_per_token += parts.kv_bytes_per_token(layers, *shape, each.dtype)
+        self._build_cache(num_pages, page_size, buffers)
 
     def step(self, new_tokens: Mapping[int, Sequence[int]]) -> Tensor:
         """Append tokens to requests in one forward pass, and return logits [requests, vocab].
@@ -53,9 +66,11 @@ class Engine:
         for request, tokens in new_tokens.items():
             self._check_tokens(tokens, self.table.seq_lens.get(request, 0))
         counts = {request: len(tokens) for request, tokens in new_tokens.items()}
-        self.table.extend(counts)
+        self.grow(counts)
         try:
-            return self._forward(new_tokens, counts)
+            if self.draft is not None:
+                self.feed(new_tokens, draft=True)
+            return self.feed(new_tokens)
         except BaseException:
             for request, count in counts.items():
                 self.table.truncate(request, self.table.seq_lens[request] - count)
@@ -72,24 +87,64 @@ class Engine:
         """Return an iterator over the new tokens, up to and including a stop token.
 
         A request that could not finish is refused here, before any work. Its pages are freed when
-        the iterator ends or is closed.
+        the iterator ends or is closed. Sharing and speculation are for a `Server`.
         """
         chunk_size = self.chunk_size if chunk_size is None else chunk_size
-        check_positive(max_new_tokens=max_new_tokens, chunk_size=chunk_size)
-        fed_back = max_new_tokens - 1  # the last token never is
-        self._check_tokens(prompt, fed_back)
-        needed = ceil_div(len(prompt) + fed_back, self.table.page_size)
-        if needed > (free := len(self.table.allocator.free_pages())):
+        check_positive(chunk_size=chunk_size)
+        self.check_request(prompt, max_new_tokens)
+        needed = ceil_div(len(prompt) + max_new_tokens - 1, self.table.page_size)
+        if needed > (free := self.table.available):
             raise PoolFullError(
                 f"{len(prompt)} prompt tokens and {max_new_tokens} new ones need {needed} pages, "
                 f"but the pool has {free} free."
             )
         return self._generate(list(prompt), max_new_tokens, sampler or Sampler(), chunk_size)
 
-    def _build_cache(self, num_pages: int, page_size: int, buffer: Buffer) -> None:
-        self.pool = Pool(num_pages, page_size, {"k": buffer, "v": buffer}, self.model.device)
-        self.table = PageTable(
-            num_pages, page_size, allocator=self.parts.PageAllocator, grow=self.parts.grow_tables
+    def check_request(self, prompt: Sequence[int], max_new_tokens: int) -> None:
+        check_positive(max_new_tokens=max_new_tokens)
+        self._check_tokens(prompt, max_new_tokens - 1)  # the last token is never fed back
+
+    def grow(self, counts: Mapping[int, int]) -> None:
+        """Extend the table, and copy each shared page that is about to be written to."""
+        size, copies = self.table.page_size, self.table.extend(counts)
+        sources = [old * size + row for old, _ in copies for row in range(size)]
+        targets = [new * size + row for _, new in copies for row in range(size)]
+        self.pool.copy(targets, sources, parts=self.parts, backend=self.backend)
+
+    def feed(self, new_tokens: Mapping[int, Sequence[int]], *, draft: bool = False) -> Tensor:
+        """Run one model on tokens that the table has room for, as each request's last."""
+        counts = {request: len(tokens) for request, tokens in new_tokens.items()}
+        batch = self.table.batch(counts, self.model.device)
+        attention = decode_attention if batch.max_query_len == 1 else extend_attention
+        model, prefix = (self.draft.model, "draft_") if draft and self.draft else (self.model, "")
+        tokens = torch.tensor([int(token) for tokens in new_tokens.values() for token in tokens])
+        seq_lens = [self.table.seq_lens[request] for request in counts]
+        positions = self.parts.packed_positions(seq_lens, list(counts.values()))
+        attend = self.attend_with(attention, batch, prefix)
+        return model(tokens, positions, attend, batch.query_starts + batch.query_lens - 1)
+
+    def attend_with(self, attention: Callable[..., Any], batch: Batch, prefix: str = "") -> Attend:
+        """Return what a model calls in each layer: fill the cache, and then attend over it."""
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            k_cache, v_cache = self.pool[f"{prefix}k"][layer], self.pool[f"{prefix}v"][layer]
+            fill_kv_cache(k, v, k_cache, v_cache, batch, parts=self.parts, backend=self.backend)
+            return attention(q, k_cache, v_cache, batch, parts=self.parts, backend=self.backend)[0]
+
+        return attend
+
+    def _build_cache(self, num_pages: int, page_size: int, buffers: dict[str, Buffer]) -> None:
+        parts = self.parts
+        self.pool = Pool(num_pages, page_size, buffers, self.model.device)
+        self.table = CachingTable(
+            num_pages,
+            page_size,
+            tree=PrefixTree(
+                page_size, match=parts.match_prefix, split=parts.split_node, evict=parts.evict_pages
+            ),
+            allocator=parts.PageAllocator,
+            grow=parts.grow_tables,
+            unshare=parts.copy_on_write,
         )
 
     def _generate(
@@ -111,20 +166,6 @@ class Engine:
         finally:
             self.table.release(request)
 
-    def _forward(self, new_tokens: Mapping[int, Sequence[int]], counts: dict[int, int]) -> Tensor:
-        batch = self.table.batch(counts, self.model.device)
-        attention = decode_attention if batch.max_query_len == 1 else extend_attention
-
-        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            k_cache, v_cache = self.pool["k"][layer], self.pool["v"][layer]
-            fill_kv_cache(k, v, k_cache, v_cache, batch, parts=self.parts, backend=self.backend)
-            return attention(q, k_cache, v_cache, batch, parts=self.parts, backend=self.backend)[0]
-
-        tokens = torch.tensor([int(token) for tokens in new_tokens.values() for token in tokens])
-        seq_lens = [self.table.seq_lens[request] for request in counts]
-        positions = self.parts.packed_positions(seq_lens, list(counts.values()))
-        return self.model(tokens, positions, attend, batch.query_starts + batch.query_lens - 1)
-
     def _check_tokens(self, tokens: Sequence[int], others: int) -> None:
         """`others` more tokens must fit in the context beside these."""
         config = self.model.config
@@ -136,5 +177,15 @@ class Engine:
             number = token.tolist() if isinstance(token, Tensor) else token
             if not isinstance(number, Integral) or not 0 <= int(number) < config.vocab_size:
                 raise ValueError(f"{number!r} is not a token id from 0 to {config.vocab_size - 1}.")
-        if (length := len(tokens) + others) > config.context:
-            raise ValueError(f"{length} tokens exceed the model's context of {config.context}.")
+        if (length := len(tokens) + others) > self.context:
+            raise ValueError(f"{length} tokens exceed the model's context of {self.context}.")
+
+
+def _check_pair(target: Llama, draft: Llama) -> None:
+    sizes = target.config.vocab_size, draft.config.vocab_size
+    if sizes[0] != sizes[1]:
+        raise ValueError(
+            f"The model has {sizes[0]} kinds of token, but the draft model {sizes[1]}."
+        )
+    if draft.device != target.device:
+        raise ValueError(f"The model is on {target.device}, but the draft model on {draft.device}.")

@@ -1,9 +1,8 @@
 """Text in, text out."""
 
 import re
-import time
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,60 +12,22 @@ from ..kernels.batch import check_positive
 from ..kernels.runtime import choose_backend, default_device, has_bfloat16
 from ..kernels.validate import FLOATS
 from ..kernels.views import ceil_div
+from .batches import Results, run_batch
 from .checkpoint import find_model, load_llama, load_tokenizer
+from .drafts import Draft, check_tree
 from .engine import PAGE_SIZE, Engine
 from .llama import Llama
 from .offloaded import Offload, OffloadedEngine
 from .parts import Parts
 from .sampling import Sampler
+from .scheduler import TOKEN_BUDGET
+from .server import Server
+from .text import Generation, decode
 from .tiny import TINY, character_tokenizer, random_llama
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_TOKENS = 8192
 MAX_NEW_TOKENS = 64
-
-
-class Generation:
-    """One continuation. Iterating over it runs the model and yields the text piece by piece."""
-
-    def __init__(
-        self, tokenizer: Any, prompt: list[int], tokens: Generator[int, None, None]
-    ) -> None:
-        self.prompt = prompt
-        self.tokens: list[int] = []
-        self.text = ""
-        self.seconds: list[float] = []  # when each token arrived, counted from the start
-        self._tokenizer, self._pending = tokenizer, tokens
-
-    def __iter__(self) -> Iterator[str]:
-        start = time.perf_counter()
-        held: list[int] = []  # a character may span tokens, so they wait until it is complete
-        with closing(self._pending):
-            for token in self._pending:
-                self.tokens.append(token)
-                self.seconds.append(time.perf_counter() - start)
-                held.append(token)
-                if not (piece := self._decode(held)).endswith("\N{REPLACEMENT CHARACTER}"):
-                    held.clear()
-                    yield from self._emit(piece)
-        yield from self._emit(self._decode(held))
-
-    def _decode(self, tokens: list[int]) -> str:
-        # Some tokenizers drop a text's first space, so decode behind a letter. The text so far
-        # would not do: Llama 2's tokenizer garbles a whole run of byte tokens if one is amiss.
-        lead = self._tokenizer.encode("a", add_special_tokens=False)
-        before, after = (
-            self._tokenizer.decode(
-                ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
-            )
-            for ids in (lead, lead + tokens)
-        )
-        return after[len(before) :]
-
-    def _emit(self, piece: str) -> Iterator[str]:
-        if piece:
-            self.text += piece
-            yield piece
 
 
 class LLM:
@@ -75,6 +36,7 @@ class LLM:
     `model` is a Hugging Face name, a folder, or "tiny-random". The default dtype is float32 on a
     CPU, and on a GPU bfloat16, or float16 where the card lacks it. The pool holds `cache_tokens`.
     With `offload`, it lies in host memory, and its pages are that setting's blocks.
+    A `draft_model` must have the same tokenizer, and changes the speed but not the text.
     """
 
     def __init__(
@@ -88,22 +50,31 @@ class LLM:
         parts: Parts | None = None,
         backend: str | None = None,
         offload: Offload | None = None,
+        draft_model: str | Path | None = None,
+        draft_branches: int = 2,
+        draft_steps: int = 3,
     ) -> None:
         device = _choose_device(device)
-        dtype = _choose_dtype(dtype, device)
+        dtype = choose_dtype(dtype, device)
         backend = choose_backend(device, backend)
         check_positive(cache_tokens=cache_tokens, page_size=page_size)
         if not isinstance(offload, Offload | None):
             raise TypeError(f"offload takes settings, such as Offload(), not {offload!r}.")
-        if model == TINY:
-            self.model = random_llama(dtype=dtype, device=device)
-            self.tokenizer = character_tokenizer()
-        else:
-            folder = find_model(model)
-            self.model = load_llama(folder, dtype, device)
-            self.tokenizer = load_tokenizer(folder)
-        self.name = str(model)
-        self.engine = make_engine(self.model, cache_tokens, page_size, offload, parts, backend)
+        check_tree(draft_branches, draft_steps)
+        if offload and draft_model is not None:
+            raise ValueError("A draft model cannot be used together with offload.")
+        self.name, draft = str(model), None
+        self.model, self.tokenizer = _load(model, dtype, device)
+        if draft_model is not None:
+            small, tokenizer = _load(draft_model, dtype, device)
+            if tokenizer.get_vocab() != self.tokenizer.get_vocab():
+                raise ValueError(
+                    f"{draft_model} cannot draft for {model}: their tokenizers differ."
+                )
+            draft = Draft(small, draft_branches, draft_steps)
+        self.engine = make_engine(
+            self.model, cache_tokens, page_size, offload, parts, backend, draft
+        )
 
     def encode(self, prompt: str, *, chat: bool = False) -> list[int]:
         """Return a prompt's token ids; with `chat`, as a user's turn that awaits an answer."""
@@ -135,12 +106,57 @@ class LLM:
         """Start a continuation. It is greedy unless `temperature` is above 0."""
         ids = self.encode(prompt, chat=chat)
         sampler = Sampler(temperature, top_p, seed)
-        tokens = self.engine.generate(ids, max_new_tokens, sampler=sampler, chunk_size=chunk_size)
+        if (draft := self.engine.draft) is None:
+            tokens = self.engine.generate(
+                ids, max_new_tokens, sampler=sampler, chunk_size=chunk_size
+            )
+        else:
+            chunk_size = TOKEN_BUDGET if chunk_size is None else chunk_size
+            check_positive(chunk_size=chunk_size)
+            server = Server(self.engine, token_budget=max(chunk_size, draft.nodes))
+            tokens = server.stream(ids, max_new_tokens, sampler)
         return Generation(self.tokenizer, ids, tokens)
 
     def generate(self, prompt: str, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
-        """Return the whole continuation. The options are those of `stream`."""
+        """Return the whole continuation, with the options of `stream`; see also `generate_batch`."""
         return "".join(self.stream(prompt, max_new_tokens, **options))
+
+    def generate_batch(
+        self,
+        prompts: Sequence[str],
+        max_new_tokens: int = MAX_NEW_TOKENS,
+        *,
+        chat: bool = False,
+        temperature: float = 0.0,
+        top_p: float = 1.0,
+        seed: int | None = None,
+        samples: int = 1,
+        token_budget: int = TOKEN_BUDGET,
+        prefix_cache: bool = True,
+        progress: bool = True,
+    ) -> Results:
+        """Continue many prompts together, each `samples` times. The result prints its latencies.
+
+        The i-th text is the one that `generate` gives with the seed `seed + i`.
+        """
+        if isinstance(prompts, str):
+            raise TypeError("generate_batch takes a list of prompts; for one, use generate.")
+        check_positive(samples=samples)
+        if samples > 1 and isinstance(self.engine, OffloadedEngine):
+            raise ValueError("With offload, a prompt can have only one sample.")
+        Sampler(temperature, top_p, seed)
+        encoded, samplers = [], []
+        for index, prompt in enumerate(prompts):
+            try:
+                encoded.append(self.encode(prompt, chat=chat))
+            except (TypeError, ValueError) as error:
+                raise type(error)(f"Prompt {index}: {error}") from None
+            numbers = range(index * samples, (index + 1) * samples)
+            seeds = [None if seed is None else (seed + i) % 2**64 for i in numbers]
+            samplers.append([Sampler(temperature, top_p, each) for each in seeds])
+        server = Server(self.engine, token_budget=token_budget, prefix_cache=prefix_cache)
+        to_text = partial(decode, self.tokenizer)
+        return run_batch(server, encoded, max_new_tokens, samplers, to_text, progress)
 
 
 def make_engine(
@@ -150,11 +166,20 @@ def make_engine(
     offload: Offload | None,
     parts: Parts | None,
     backend: str | None,
+    draft: Draft | None,
 ) -> Engine:
     if offload is None:
-        return Engine(model, ceil_div(tokens, page_size), page_size, parts=parts, backend=backend)
+        pages = ceil_div(tokens, page_size)
+        return Engine(model, pages, page_size, parts=parts, backend=backend, draft=draft)
     blocks = ceil_div(tokens, offload.block_size)
     return OffloadedEngine(model, blocks, offload, parts=parts, backend=backend)
+
+
+def _load(name: str | Path, dtype: torch.dtype, device: torch.device) -> tuple[Llama, Any]:
+    if name == TINY:
+        return random_llama(dtype=dtype, device=device), character_tokenizer()
+    folder = find_model(name)
+    return load_llama(folder, dtype, device), load_tokenizer(folder)
 
 
 def _choose_device(wanted: torch.device | str | None) -> torch.device:
@@ -168,7 +193,7 @@ def _choose_device(wanted: torch.device | str | None) -> torch.device:
     return torch.device(wanted)
 
 
-def _choose_dtype(wanted: torch.dtype | None, device: torch.device) -> torch.dtype:
+def choose_dtype(wanted: torch.dtype | None, device: torch.device) -> torch.dtype:
     if wanted is None:
         half = torch.bfloat16 if has_bfloat16(device) else torch.float16
         return torch.float32 if device.type == "cpu" else half

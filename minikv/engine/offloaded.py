@@ -64,12 +64,12 @@ class OffloadedEngine(Engine):
         self._warm = False  # the last eager step was a decode, so its kernels are compiled
         super().__init__(model, num_blocks, self.offload.block_size, parts=parts, backend=backend)
 
-    def _build_cache(self, num_pages: int, page_size: int, buffer: Buffer) -> None:
-        self.ring = Ring(self.streams, self.offload.ring_size, num_pages, page_size, buffer)
+    def _build_cache(self, num_pages: int, page_size: int, buffers: dict[str, Buffer]) -> None:
+        self.ring = Ring(self.streams, self.offload.ring_size, num_pages, page_size, buffers["k"])
         self.pipeline = Pipeline(self.ring, parts=self.parts, backend=self.backend)
         self.pool, self.table = self.ring.host, self.pipeline.table
 
-    def _forward(self, new_tokens: Mapping[int, Sequence[int]], counts: dict[int, int]) -> Tensor:
+    def feed(self, new_tokens: Mapping[int, Sequence[int]], *, draft: bool = False) -> Tensor:
         try:
             logits = [self._feed(request, tokens) for request, tokens in new_tokens.items()]
         except BaseException:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from ..cache import allocator, pool, table
+from ..cache import allocator, pool, prefix, table
 from ..offload import OffloadParts
-from . import prefill
+from . import drafts, policy, prefill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +18,17 @@ class Parts(OffloadParts):
     grow_tables: Callable[..., Any] = table.grow_tables
     packed_positions: Callable[..., Any] = prefill.packed_positions
     chunked_prefill: Callable[..., Any] = prefill.chunked_prefill
+
+    share_budget: Callable[..., Any] = policy.share_budget
+    pages_needed: Callable[..., Any] = policy.pages_needed
+    count_admitted: Callable[..., Any] = policy.count_admitted
+    make_room: Callable[..., Any] = policy.make_room
+
+    match_prefix: Callable[..., Any] = prefix.match_prefix
+    split_node: Callable[..., Any] = prefix.split_node
+    evict_pages: Callable[..., Any] = prefix.evict_pages
+    copy_on_write: Callable[..., Any] = table.copy_on_write
+
+    tree_mask: Callable[..., Any] = drafts.tree_mask
+    accept_path: Callable[..., Any] = drafts.accept_path
+    compaction_moves: Callable[..., Any] = drafts.compaction_moves

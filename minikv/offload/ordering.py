@@ -52,7 +52,7 @@ def stream_blocks(
 
     attend(buffer) queues attention over a buffer on compute; it waits for nothing.
     load_block(buffer, block) waits for buffer.used, and sets buffer.ready.
-    Start every load as early as its buffer allows, and leave each buffer.used up to date.
+    Let no load wait longer than it must, and leave each buffer.used up to date.
     """
     for buffer, block in zip(buffers, blocks, strict=False):
         load_block(buffer, block)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor
 
-from ..cache import PageAllocator, PageTable
+from ..cache import CachingTable, PageAllocator
 from ..cache.table import grow_tables
 from ..kernels import Batch, fill_kv_cache, make_batch
 from ..kernels.validate import check_tensors
@@ -28,10 +28,16 @@ class Piece:
     full_batch: Batch
 
 
-class HostTable(PageTable):
+class HostTable(CachingTable):
     """A page table of host blocks. A page is freed only when no queued copy uses it."""
 
     settle: Callable[[int], None]
+
+    def publish(self, request: int, tokens: Sequence[int]) -> None:
+        """Host blocks are not shared."""
+
+    def fork(self, request: int) -> int:
+        raise ValueError("An offloaded request cannot be forked.")
 
     def truncate(self, request: int, seq_len: int) -> None:
         for page in self.pages.get(request, [])[-(-seq_len // self.page_size) :]:

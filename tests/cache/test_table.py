@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from minikv.cache import IntegrityError, PageTable, PoolFullError
-from minikv.cache.table import to_csr
+from minikv.cache.forms import to_csr
 from tests.oracle import refused
 
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=60)

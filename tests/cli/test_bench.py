@@ -24,6 +24,7 @@ def timed(monkeypatch):
     shapes = {"fill": [Shape(1, 32, 64, 4, 2)], "decode": [Shape(1, 1, 64, 4, 2)]}
     monkeypatch.setattr(suites, "SHAPES", shapes | {"extend": shapes["fill"]})
     monkeypatch.setattr(suites, "time_call", time_call)
+    monkeypatch.setattr("minikv.bench.scheduling.serve", float)
     monkeypatch.setitem(suites.SUITES, "offload", lambda _: offload_rows(torch.device("cpu")))
     for module in ("minikv.bench.peers", "minikv.cli.bench"):
         monkeypatch.setattr(f"{module}.have_flashinfer", lambda device: False)

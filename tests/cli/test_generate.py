@@ -92,3 +92,21 @@ def test_the_real_model_answers_and_the_doctor_then_finds_it(minikv):
     assert (code, out) == (0, "The capital of France is Paris."), err
     assert ("float32 on cpu" in err) != torch.cuda.is_available()
     assert "continued 'One, two, three,' with ' four'" in minikv("doctor").out
+
+
+def test_a_draft_model_changes_no_text_and_reports_what_was_accepted(minikv, refusal):
+    words = (
+        "generate",
+        "Hello",
+        "--model",
+        "tiny-random",
+        "--dtype",
+        "float32",
+        "--max-new-tokens",
+        10,
+    )
+    code, out, err = minikv(*words, "--draft-model", "tiny-random", "--draft-steps", 2)
+    assert (code, out) == (0, minikv(*words).out)
+    assert "Drafts: 2.00 of 2 tokens accepted per step, over 3 steps" in err
+    assert "only applies with --draft-model" in refusal(*words, "--draft-steps", 2)
+    assert "together with --offload" in refusal(*words, "--draft-model", "x", "--offload")

@@ -132,8 +132,8 @@ def test_the_default_dtype_is_one_that_the_device_has(monkeypatch):
     assert LLM("tiny-random", device="cpu").model.dtype == torch.float32
     cuda = torch.device("cuda")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
-    assert llm_module._choose_dtype(None, cuda) == torch.bfloat16
+    assert llm_module.choose_dtype(None, cuda) == torch.bfloat16
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert llm_module._choose_dtype(None, cuda) == torch.float16
+    assert llm_module.choose_dtype(None, cuda) == torch.float16
     with refused(ValueError, "This GPU has no bfloat16"):
-        llm_module._choose_dtype(torch.bfloat16, cuda)
+        llm_module.choose_dtype(torch.bfloat16, cuda)

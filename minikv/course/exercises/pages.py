@@ -8,7 +8,8 @@ from torch import Tensor
 
 from ... import viz
 from ...cache.allocator import PageAllocator
-from ...cache.table import grow_tables, to_csr
+from ...cache.forms import to_csr
+from ...cache.table import grow_tables
 from ...kernels.twins import slot_mapping
 from ..draws import NO_PAGE, Draws
 from ..exercise import Case, Difference, Exercise, Mistake, Values, named

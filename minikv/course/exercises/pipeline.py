@@ -120,11 +120,11 @@ def run_layer(answer: Any, scene: str, deadline_us: float) -> Values:
             ordering.save_block(tail, rig.blocks[0], rig.compute, rig.offload)
 
     def attend_history() -> None:
-        kernel("attend to the history", 100, [qkv], [out])
+        kernel("attend to the history", 120, [qkv], [out])
 
     def attend_tail() -> None:
         rig.attended.append(int(tail.tensors[0].max()))
-        kernel("attend to the tail", 30, [qkv, *tail.tensors], [out])
+        kernel("attend to the tail", 10, [qkv, *tail.tensors], [out])
 
     def noted(function: Callable[[], None]) -> Callable[[], None]:
         def call() -> None:
@@ -175,8 +175,8 @@ EXERCISES = [
         explain=explainer(ring_oracle),
         mistakes=(
             Mistake(
-                "the wait for buffer.ready is missing, so attention reads a buffer that is only "
-                "half loaded.",
+                "the wait for buffer.ready is missing, or comes before load_block has set it, so "
+                "attention reads a buffer that is only half loaded.",
                 {"        compute.wait(buffer.ready)\n": ""},
             ),
             Mistake(
@@ -262,7 +262,8 @@ EXERCISES = [
                 {"    compute.wait(main.record())\n": ""},
             ),
             Mistake(
-                "main does not wait for compute, so the model goes on without the output.",
+                "main does not wait for an event that was recorded on compute after the last "
+                "attention, so the model goes on without the output.",
                 {"    main.wait(tail.used)": ""},
             ),
             Mistake(
@@ -277,6 +278,20 @@ EXERCISES = [
             Mistake(
                 "tail.used is not recorded after the last attention that reads the tail.",
                 {"tail.used = compute": "done = compute", "wait(tail.used)": "wait(done)"},
+            ),
+            Mistake(
+                "the history comes first, so the save waits behind it. Write and save before it.",
+                {
+                    "    work.attend_history()\n": "",
+                    "    work.write": "    work.attend_history()\n    work.write",
+                },
+            ),
+            Mistake(
+                "the save is queued before the write, so it saves the old contents.",
+                {
+                    "    work.write()\n": "",
+                    "    work.attend_h": "    work.write()\n    work.attend_h",
+                },
             ),
             Mistake(
                 "the save is queued after the attention, so it waits for that too. Queue it "

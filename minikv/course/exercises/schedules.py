@@ -44,7 +44,7 @@ def observe_schedule(
 
 def in_order(**results: object) -> Values:
     """What an oracle expects of any schedule, and these results besides."""
-    return {"race": None, **results, "stops the host": False, "late by": 0.0}
+    return {**results, "race": None, "stops the host": False, "late by": 0.0}
 
 
 def explainer(oracle: Callable[..., Values]) -> Callable[[Values, Values], Difference]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ...offload import ordering
+from ...streams import Stream
 from .. import stones
 from ..draws import Draws
 from ..exercise import Case, Exercise, Mistake, Values
@@ -98,11 +99,12 @@ def run_load(answer: Any, scene: str, deadline_us: float) -> Values:
             rig.streams.on_host("the new owner's write", writes=block.tensors)
 
     seen = observe_schedule(rig, deadline_us, before, lambda: answer(buffer, block), after)
-    return seen | {"the number in the buffer": rig.attended[-1]}
+    keys = "streams" if all(isinstance(key, Stream) for key in block.loads) else "something else"
+    return seen | {"the number in the buffer": rig.attended[-1], "the keys of block.loads": keys}
 
 
 def load_oracle(**_: Any) -> Values:
-    return in_order(**{"the number in the buffer": 3})
+    return in_order(**{"the number in the buffer": 3, "the keys of block.loads": "streams"})
 
 
 LOADING, TWICE = "a load is queued", "two buffers have loads queued, the first held up"
@@ -135,6 +137,7 @@ def release_oracle(**_: Any) -> Values:
 
 
 WAIT = "compute.wait(buffer.stream.record())"
+ONLY_MINE = " = buffer.stream.record()\n    block.loads = {buffer.stream: buffer.ready}"
 COPY = "buffer.copy_from(block)"
 
 EXERCISES = [
@@ -176,13 +179,13 @@ EXERCISES = [
         explain=explainer(save_oracle),
         mistakes=(
             Mistake(
-                "the offload stream does not wait for compute. Record an event on compute, and "
-                "make offload wait for it.",
+                "the offload stream does not wait for the write. No stored event covers that, so "
+                "record a new one on compute, and make offload wait for it.",
                 {"    offload.wait(compute.record())\n": ""},
             ),
             Mistake(
-                "the save is on the compute stream. That is safe, but it holds up the kernels "
-                "behind it.",
+                "the save is on the compute stream, or compute waits for it. That is safe, but it "
+                "holds up kernels that do not need it.",
                 {"(block, offload)": "(block, compute)", "offload.record()": "compute.record()"},
             ),
             Mistake(
@@ -241,6 +244,10 @@ EXERCISES = [
                 {" = block.loads[buffer.stream]": ""},
             ),
             Mistake(
+                "it replaces the dict, and so forgets the other streams' loads. Set one entry.",
+                {" = block.loads[buffer.stream] = buffer.stream.record()": ONLY_MINE},
+            ),
+            Mistake(
                 "it waits for the block's other loads. Two reads of the same memory are no race.",
                 {COPY: f"for x in block.loads.values(): buffer.stream.wait(x)\n    {COPY}"},
             ),
@@ -271,7 +278,7 @@ EXERCISES = [
             ),
             Mistake(
                 "it waits for whole streams, and so for all that was queued after the load. Wait "
-                "for the load's event.",
+                "for the events, block.loads.values(); looping over the dict gives its streams.",
                 {"block.loads.values()": "block.loads"},
             ),
         ),

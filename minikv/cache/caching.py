@@ -1,0 +1,82 @@
+"""A page table that keeps full pages after their request has ended, for others to use."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .prefix import Node, PrefixTree
+from .table import IntegrityError, PageTable
+
+
+class CachingTable(PageTable):
+    """The tree counts as one holder of each of its pages, and lets go when the pool runs short."""
+
+    def __init__(
+        self, num_pages: int, page_size: int, *, tree: PrefixTree | None = None, **parts: Any
+    ) -> None:
+        super().__init__(num_pages, page_size, **parts)
+        self.tree = tree or PrefixTree(page_size)
+        self._locked: dict[int, Node] = {}
+
+    @property
+    def available(self) -> int:
+        return super().available + self.tree.idle_pages
+
+    def start(self, tokens: Sequence[int]) -> int:
+        """Add a request that holds the longest cached prefix of these tokens already."""
+        request = self.add()
+        self._locked[request], pages = self.tree.match(tokens)
+        self._hold(pages)
+        self.pages[request], self.seq_lens[request] = pages, len(pages) * self.page_size
+        return request
+
+    def publish(self, request: int, tokens: Sequence[int]) -> None:
+        """Offer a request's full pages to later ones. They must hold the first of these tokens.
+
+        Where the tree has a page for the same prefix, the request changes to it and frees its own.
+        """
+        self._require(request)
+        pages, tokens = self.pages[request], tokens[: self.seq_lens[request]]
+        node, known = self.tree.insert(tokens, pages)
+        self._hold([*known, *pages[len(known) : len(tokens) // self.page_size]])
+        self._drop(pages[: len(known)])
+        pages[: len(known)] = known
+        self._unlock(request)
+        self._locked[request] = node
+
+    def fork(self, request: int) -> int:
+        child = super().fork(request)
+        if node := self._locked.get(request):
+            self.tree.lock(node)
+            self._locked[child] = node
+        return child
+
+    def release(self, request: int) -> None:
+        super().release(request)
+        self._unlock(request)
+
+    def evict(self, count: int) -> None:
+        """Free up to `count` pages that only the tree holds, least recently used first."""
+        self._drop(self.tree.evict(count))
+
+    def check(self) -> None:
+        super().check()
+        locks = Counter(self._locked.values())
+        nodes = list(self.tree.nodes())
+        for node in reversed(nodes):
+            if node.locks != locks[node] or (node in self.tree.idle) == bool(node.locks):
+                raise IntegrityError(f"The node of page {node.pages[0]} has the wrong locks.")
+            locks[node.parent] += node.locks
+        if self.tree.idle_pages != sum(len(node.pages) for node in nodes if not node.locks):
+            raise IntegrityError("The tree has miscounted its idle pages.")
+
+    def _reclaim(self, needed: int) -> None:
+        while (short := needed - super().available) > 0 and self.tree.idle:
+            self.evict(short)
+
+    def _other_holders(self) -> Iterable[int]:
+        return (page for node in self.tree.nodes() for page in node.pages)
+
+    def _unlock(self, request: int) -> None:
+        if node := self._locked.pop(request, None):
+            self.tree.unlock(node)

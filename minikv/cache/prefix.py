@@ -1,0 +1,158 @@
+"""The prefix tree: which pages hold which tokens. It deals in numbers, and moves no bytes."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Key = tuple[int, ...]  # the tokens of one full page
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    """A run of pages that follows its parent's. The root has none."""
+
+    keys: list[Key] = field(default_factory=list)
+    pages: list[int] = field(default_factory=list)  # pages[i] holds the tokens keys[i]
+    parent: Any = None  # a Node, but None at the root
+    children: "dict[Key, Node]" = field(default_factory=dict)  # by each child's first key
+    locks: int = 0  # the requests that use this node, or one below it
+
+
+def match_prefix(root: Node, keys: list[Key]) -> tuple[Node, int, list[int]]:
+    """Follow keys down the tree for as long as they match, and return (node, used, pages).
+
+    node is the last one in which a key matched, and used is how many of its keys did. pages are
+    those of all the matched keys. With no match, return (root, 0, []). Change nothing.
+    The tree may be thousands of nodes deep.
+    """
+    node, used = root, 0
+    pages: list[int] = []
+    for key in keys:
+        if used == len(node.keys) and key in node.children:
+            node, used = node.children[key], 0
+        if used == len(node.keys) or node.keys[used] != key:
+            break
+        pages.append(node.pages[used])
+        used += 1
+    return node, used, pages
+
+
+def split_node(node: Node, used: int) -> Node:
+    """Move a node's first `used` pages into a new node above it, and return the new node.
+
+    0 < used < len(node.keys). The old node keeps the rest, and its children and its locks.
+    Whoever has locked it uses the new node too.
+    """
+    upper = Node(node.keys[:used], node.pages[:used], node.parent, locks=node.locks)
+    node.parent.children[upper.keys[0]] = upper
+    node.keys, node.pages, node.parent = node.keys[used:], node.pages[used:], upper
+    upper.children[node.keys[0]] = node
+    return upper
+
+
+def evict_pages(idle: "OrderedDict[Node, None]", count: int) -> list[int]:
+    """Take `count` pages out of the tree, or all that can go, and return them in the order taken.
+
+    idle's keys are the unlocked nodes, least recently used first, and children before parents.
+    Take pages one by one from the end of the first. Remove an empty node from idle and its parent.
+    """
+    pages: list[int] = []
+    while idle and len(pages) < count:
+        node = next(iter(idle))
+        key = node.keys.pop()
+        pages.append(node.pages.pop())
+        if not node.keys:
+            del node.parent.children[key], idle[node]
+    return pages
+
+
+class PrefixTree:
+    """A radix tree over full pages. `match` and `insert` lock the node that they return."""
+
+    def __init__(
+        self,
+        page_size: int,
+        *,
+        match: Callable[..., tuple[Node, int, list[int]]] = match_prefix,
+        split: Callable[..., Node] = split_node,
+        evict: Callable[..., list[int]] = evict_pages,
+    ) -> None:
+        self.page_size = page_size
+        self.root = Node()
+        self.idle: OrderedDict[Node, None] = OrderedDict()
+        self.idle_pages = 0
+        self._match, self._split, self._evict = match, split, evict
+
+    def peek(self, tokens: Sequence[int]) -> tuple[int, int]:
+        """Return how many pages `match` would give, and how many of those are idle now."""
+        node, used, pages = self._match(self.root, self._keys(tokens))
+        idle = sum(len(above.pages) for above in _path(node) if not above.locks)
+        return len(pages), idle - (0 if node.locks else len(node.pages) - used)
+
+    def match(self, tokens: Sequence[int]) -> tuple[Node, list[int]]:
+        """Return the pages that hold the longest prefix of these tokens, and their last node."""
+        node, used, pages = self._match(self.root, self._keys(tokens))
+        if used < len(node.keys):
+            node = self._split(node, used)
+        self.lock(node)
+        return node, pages
+
+    def insert(self, tokens: Sequence[int], pages: Sequence[int]) -> tuple[Node, list[int]]:
+        """Record the pages of these tokens. Return the last node, and the pages known already.
+
+        The tree keeps those, and adopts only the given pages that come after them.
+        """
+        keys = self._keys(tokens)
+        if len(pages) < len(keys):
+            raise ValueError(f"{len(tokens)} tokens fill {len(keys)} pages, not {len(pages)}.")
+        node, known = self.match(tokens)
+        if rest := keys[len(known) :]:
+            leaf = Node(rest, list(pages[len(known) : len(keys)]), node, locks=1)
+            node.children[rest[0]] = node = leaf
+        return node, known
+
+    def lock(self, node: Node) -> None:
+        for above in _path(node):
+            if not above.locks:
+                self.idle.pop(above, None)
+                self.idle_pages -= len(above.pages)
+            above.locks += 1
+
+    def unlock(self, node: Node) -> None:
+        """Going upwards puts each child into `idle` before its parent, so it is evicted first."""
+        if node is not self.root and not node.locks:
+            raise ValueError("That node is not locked.")
+        for above in _path(node):
+            above.locks -= 1
+            if not above.locks:
+                self.idle[above] = None
+                self.idle_pages += len(above.pages)
+
+    def evict(self, count: int) -> list[int]:
+        """Forget up to `count` unlocked pages, least recently used first, and return them."""
+        pages = self._evict(self.idle, count)
+        self.idle_pages -= len(pages)
+        return pages
+
+    def nodes(self) -> Iterator[Node]:
+        """Yield every node but the root, parents first."""
+        stack = list(reversed(self.root.children.values()))
+        while stack:
+            yield (node := stack.pop())
+            stack.extend(reversed(node.children.values()))
+
+    def _keys(self, tokens: Sequence[int]) -> list[Key]:
+        return list(zip(*[iter(tokens)] * self.page_size, strict=False))
+
+    def __repr__(self) -> str:
+        return (
+            f"<PrefixTree: {sum(len(n.pages) for n in self.nodes())} pages, {self.idle_pages} idle>"
+        )
+
+
+def _path(node: Node) -> Iterator[Node]:
+    """Yield a node and those above it, without the root."""
+    while node.parent is not None:
+        yield node
+        node = node.parent
