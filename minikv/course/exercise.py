@@ -17,6 +17,11 @@ class Case(NamedTuple):
     args: Values
 
 
+def listed_case(**args: Any) -> Case:
+    """Return a case that is named after its arguments."""
+    return Case(", ".join(f"{name} {value}" for name, value in args.items()), args)
+
+
 class Mistake:
     """A wrong answer that people really give, written as edits (old text: new) to the solution.
 
@@ -50,6 +55,7 @@ class Exercise:
     mistakes: tuple[Mistake, ...]
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each tensor result
     traced: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # kernel arguments to draw
+    requires: Mapping[str, str] = field(default_factory=dict)  # calls that no run would miss
     explain: Callable[[Values, Values], Difference | None] | None = None  # explain(args, results)
 
     @property

@@ -10,6 +10,10 @@ LESSONS = {
     5: "05_attention_in_pieces",
     6: "06_decode",
     7: "07_extend",
+    8: "08_continuous_batching",
+    9: "09_sharing_prefixes",
+    10: "10_speculation",
+    11: "11_draft_pages",
     15: "15_streams_and_events",
     16: "16_the_n_way_pipeline",
 }

@@ -21,7 +21,10 @@ def load_model(**options: Any) -> LLM:
         print(f"{obstacle} The torch twins will run instead.")
         options["backend"] = "torch"
     try:
-        return LLM(DEFAULT_MODEL, **options)
+        return LLM(**{"model": DEFAULT_MODEL, **options})
     except ModelError as error:
         print(f"{error}\nUsing a tiny random model instead: all works, but its text is nonsense.")
-        return LLM(TINY, **options)
+        tiny = {
+            name: TINY for name in ("model", "draft_model") if name == "model" or name in options
+        }
+        return LLM(**{**options, **tiny})

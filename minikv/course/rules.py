@@ -23,6 +23,13 @@ def broken_rule(exercise: Exercise, module: str) -> str | None:
     return next((fault for kernel in kernels for fault in _kernel_faults(kernel)), None)
 
 
+def missing_call(exercise: Exercise, module: str) -> str | None:
+    """Return why a call that the answer lacks is needed, or None."""
+    calls = (node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.Call))
+    made = {ast.unparse(call.func).rpartition(".")[2] for call in calls}
+    return next((why for name, why in exercise.requires.items() if name not in made), None)
+
+
 def _borrowings(tree: ast.Module) -> Iterator[str]:
     for node in ast.walk(tree):
         names = []

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +14,8 @@ from minikv.cache import Node, PoolFullError
 from minikv.course import tl, triton
 
 """
+
+LOCAL_TYPE = re.compile(r"^(\s*\w+): (?!tl\.constexpr)[^=]+ = ")
 
 Rewrite = Callable[[list[str]], list[str]]
 
@@ -30,6 +33,7 @@ def show(definition: Any, rewrite: Rewrite = list) -> str:
         body_start = (first.end_lineno or 0) if ast.get_docstring(function) else first.lineno - 1
         indent = " " * first.col_offset
         body = [line.removeprefix(indent) for line in lines[body_start : function.end_lineno]]
+        body = [LOCAL_TYPE.sub(r"\1 = ", line) for line in body]
         lines[body_start : function.end_lineno] = [(indent + x).rstrip() for x in rewrite(body)]
         lines[function.lineno - 1 : first.lineno - 1] = _signature(function)
     return "\n".join(lines)

@@ -230,6 +230,32 @@ def plain_decode_kernel(
     tl.store(out + vector, acc / total)
 
 
+def chain_hashes(tokens: list[int], page_size: int) -> list[int]:
+    """Return a hash for each full page, which stands for all the tokens up to that page's end.
+
+    Two requests get the same i-th hash only if their first i + 1 pages are the same.
+    Tokens [1, 2, 3, 4, 5], page size 2 -> two hashes.
+    """
+    hashes, previous = [], 0
+    for end in range(page_size, len(tokens) + 1, page_size):
+        previous = hash((previous, tuple(tokens[end - page_size : end])))
+        hashes.append(previous)
+    return hashes
+
+
+def accept_chain(drafted: list[int], predicted: list[int], history: int) -> tuple[list[int], int]:
+    """Return (emitted, seq_len): the new tokens, and how many tokens the cache may keep.
+
+    The cache held `history` tokens, and was then fed the root and the drafts. predicted[0] is the
+    target's token after the root, and predicted[i + 1] its token after drafted[i].
+    Drafted [4, 5, 6], predicted [4, 5, 9, 2], history 10 -> [4, 5, 9], 13.
+    """
+    agreed = 0
+    while agreed < len(drafted) and drafted[agreed] == predicted[agreed]:
+        agreed += 1
+    return predicted[: agreed + 1], history + 1 + agreed
+
+
 def load_and_attend(
     blocks: list[HostBlock],
     buffers: list[StagingBuffer],

@@ -118,7 +118,7 @@ class LLM:
         return Generation(self.tokenizer, ids, tokens)
 
     def generate(self, prompt: str, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
-        """Return the whole continuation, with the options of `stream`; see also `generate_batch`."""
+        """Return the whole continuation. The options are those of `stream`."""
         return "".join(self.stream(prompt, max_new_tokens, **options))
 
     def generate_batch(

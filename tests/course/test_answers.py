@@ -7,7 +7,7 @@ from minikv.course import answers, load_model, mine, source
 from minikv.course.answers import PARTS, Folder
 from minikv.course.exercises import EXERCISES
 from minikv.course.verdict import Outcome, Verdict
-from minikv.engine import Engine, Offload, OffloadedEngine, Parts, random_llama
+from minikv.engine import Draft, Engine, Offload, OffloadedEngine, Parts, Server, random_llama
 from minikv.kernels import merge_attention
 from tests.course.notebooks import case_of, define, hand_in, save, solved
 
@@ -23,7 +23,7 @@ def bypassed(monkeypatch):
 
 
 def drive(parts, backend, device):
-    """Prefill, decode a request that is long enough to be split, offload, and merge."""
+    """Prefill, decode a request long enough to be split, offload, serve with drafts, merge."""
     engine = Engine(random_llama(device=device), 160, 4, parts=parts, backend=backend)
     logits = []
     length = 600 if device.type == "cuda" else 130
@@ -37,6 +37,11 @@ def drive(parts, backend, device):
         engine.model, 2, Offload(block_size=8), parts=parts, backend=backend
     )
     list(offloaded.generate(range(9), 1))
+    drafting = Engine(engine.model, 12, 4, parts=parts, backend=backend, draft=Draft(engine.model))
+    for prompt in ([1] * 9, [1] * 4 + [2] * 5, [3] * 40):
+        server = Server(drafting)
+        server.add(prompt, 3)
+        server.run()
     out, lse = torch.ones(1, 1, 16, device=device), torch.ones(1, 1, device=device)
     merge_attention(out, lse, out, lse, parts=parts, backend=backend)
     return torch.stack(logits)

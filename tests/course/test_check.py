@@ -142,6 +142,7 @@ def test_a_solution_is_shown_on_request(capsys):
             ("    columns =", "    W = cache.padded_width\n    tl.arange(0, W)\n    columns ="),
             "size: tl.constexpr",
         ),
+        ("copy_rows_kernel", ("    tl.debug_barrier()\n", ""), "Put tl.debug_barrier() between"),
         ("load_tile", ("cache.data", "cache"), "its .data field"),
         ("locate_tile", ("rows.to(tl.int64)", "rows.long()"), "not a torch tensor"),
         ("group_rows", ("rows // GROUP", "rows / GROUP"), "must be integers"),

@@ -1,14 +1,13 @@
 """Whatever happens to a request, its pages are accounted for."""
 
 import copy
-from dataclasses import fields, replace
+from dataclasses import replace
 
 import pytest
 import torch
 
 from minikv.cache import PoolFullError
 from minikv.engine import Engine, Parts
-from minikv.kernels import KernelParts
 from tests.engine.models import assert_logits, logits_of, ownership, token_ids
 from tests.oracle import refused
 
@@ -123,8 +122,15 @@ def test_an_interrupted_step_can_be_taken_again(reference, llama):
 
 @pytest.mark.parametrize(
     "name",
-    [field.name for field in fields(Parts) if not hasattr(KernelParts, field.name)]
-    + ["fill_twin", "causal_mask"],
+    [
+        "kv_bytes_per_token",
+        "PageAllocator",
+        "grow_tables",
+        "packed_positions",
+        "chunked_prefill",
+        "fill_twin",
+        "causal_mask",
+    ],
 )
 def test_a_replaced_part_is_the_one_that_runs(llama, name):
     def mine(*_):

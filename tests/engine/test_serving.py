@@ -80,7 +80,7 @@ def test_the_tokens_are_those_of_one_request_at_a_time(device, page_size, featur
     requests = [server.add(prompt, 30 if "preempt" in features else NEW) for prompt in PROMPTS]
     finish(server, requests, device)
 
-    assert all(len(set(request.tokens)) > 6 for request in requests)
+    assert len({token for request in requests for token in request.tokens}) > 25
     assert any(tick.prefill and tick.decode for tick in server.scheduler.ticks)
     assert any(request.preemptions for request in requests) == ("preempt" in features)
     assert any(request.reused for request in requests) == ("share" in features)

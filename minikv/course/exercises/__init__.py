@@ -3,13 +3,28 @@
 import difflib
 
 from ..exercise import Exercise
-from . import decode, extend, pages, pieces, pipeline, streams, triton_basics, why, writing
+from . import (
+    batching,
+    decode,
+    draft_pages,
+    extend,
+    pages,
+    pieces,
+    pipeline,
+    sharing,
+    speculation,
+    streams,
+    triton_basics,
+    why,
+    writing,
+)
 
-EXERCISES = {
-    exercise.name: exercise
-    for lesson in (why, pages, triton_basics, writing, pieces, decode, extend, streams, pipeline)
-    for exercise in lesson.EXERCISES
-}
+_MODULES = (
+    *(why, pages, triton_basics, writing, pieces, decode, extend),
+    *(batching, sharing, speculation, draft_pages),
+    *(streams, pipeline),
+)
+EXERCISES = {exercise.name: exercise for module in _MODULES for exercise in module.EXERCISES}
 
 
 def find_exercise(name: str) -> Exercise:

@@ -144,3 +144,37 @@ def call_tile_ranges(
     call_for_integers(full_end, end)
     tl.store(out + pair, full_end)
     tl.store(out + pair + 1, end)
+
+
+@triton.jit
+def call_tree_step(
+    step: tl.constexpr,
+    mask: tl.tensor,
+    sizes: tl.tensor,
+    tokens: tl.tensor,
+    first: tl.tensor,
+    out: tl.tensor,
+    ROWS: tl.constexpr,
+    TILE: tl.constexpr,
+) -> None:
+    rows, positions = tl.load(tokens + tl.arange(0, ROWS)), first + tl.arange(0, TILE)
+    visible = step(mask, tl.load(sizes), rows, positions, tl.load(sizes + 1))
+    tl.store(out + square(ROWS, TILE), tl.where(visible, 1, 0))
+
+
+@triton.jit
+def call_draft_slots_step(
+    step: tl.constexpr,
+    row: tl.tensor,
+    sizes: tl.tensor,
+    out: tl.tensor,
+    STEPS: tl.constexpr,
+    PAGE_SIZE: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    branch, index = tl.program_id(0), tl.arange(0, BLOCK)
+    seq_len, span = tl.load(sizes), tl.load(sizes + 1)
+    slots, sources, targets = step(row, seq_len, span, branch, index, STEPS, PAGE_SIZE)
+    tl.store(out + 3 * branch * BLOCK + index, slots)
+    tl.store(out + (3 * branch + 1) * BLOCK + index, sources)
+    tl.store(out + (3 * branch + 2) * BLOCK + index, targets)
