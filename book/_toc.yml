@@ -9,6 +9,7 @@ parts:
       - file: commands
       - file: checks
       - file: library
+      - file: serving
       - file: offload
       - file: benchmarks
       - file: formats

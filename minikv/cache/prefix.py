@@ -5,33 +5,33 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-Key = tuple[int, ...]  # the tokens of one full page
+Label = tuple[int, ...]  # the tokens of one full page
 
 
 @dataclass(eq=False, repr=False)
 class Node:
     """A run of pages that follows its parent's. The root has none."""
 
-    keys: list[Key] = field(default_factory=list)
-    pages: list[int] = field(default_factory=list)  # pages[i] holds the tokens keys[i]
+    labels: list[Label] = field(default_factory=list)
+    pages: list[int] = field(default_factory=list)  # pages[i] holds the tokens labels[i]
     parent: Any = None  # a Node, but None at the root
-    children: "dict[Key, Node]" = field(default_factory=dict)  # by each child's first key
+    children: "dict[Label, Node]" = field(default_factory=dict)  # by each child's first label
     locks: int = 0  # the requests that use this node, or one below it
 
 
-def match_prefix(root: Node, keys: list[Key]) -> tuple[Node, int, list[int]]:
-    """Follow keys down the tree for as long as they match, and return (node, used, pages).
+def match_prefix(root: Node, labels: list[Label]) -> tuple[Node, int, list[int]]:
+    """Follow labels down the tree for as long as they match, and return (node, used, pages).
 
-    node is the last one in which a key matched, and used is how many of its keys did. pages are
-    those of all the matched keys. With no match, return (root, 0, []). Change nothing.
+    node is the last one in which a label matched, and used is how many of its labels did. pages are
+    those of all the matched labels. With no match, return (root, 0, []). Change nothing.
     The tree may be thousands of nodes deep.
     """
     node, used = root, 0
     pages: list[int] = []
-    for key in keys:
-        if used == len(node.keys) and key in node.children:
-            node, used = node.children[key], 0
-        if used == len(node.keys) or node.keys[used] != key:
+    for label in labels:
+        if used == len(node.labels) and label in node.children:
+            node, used = node.children[label], 0
+        if used == len(node.labels) or node.labels[used] != label:
             break
         pages.append(node.pages[used])
         used += 1
@@ -41,29 +41,29 @@ def match_prefix(root: Node, keys: list[Key]) -> tuple[Node, int, list[int]]:
 def split_node(node: Node, used: int) -> Node:
     """Move a node's first `used` pages into a new node above it, and return the new node.
 
-    0 < used < len(node.keys). The old node keeps the rest, and its children and its locks.
+    0 < used < len(node.labels). The old node keeps the rest, and its children and its locks.
     Whoever has locked it uses the new node too.
     """
-    upper = Node(node.keys[:used], node.pages[:used], node.parent, locks=node.locks)
-    node.parent.children[upper.keys[0]] = upper
-    node.keys, node.pages, node.parent = node.keys[used:], node.pages[used:], upper
-    upper.children[node.keys[0]] = node
+    upper = Node(node.labels[:used], node.pages[:used], node.parent, locks=node.locks)
+    node.parent.children[upper.labels[0]] = upper
+    node.labels, node.pages, node.parent = node.labels[used:], node.pages[used:], upper
+    upper.children[node.labels[0]] = node
     return upper
 
 
 def evict_pages(idle: "OrderedDict[Node, None]", count: int) -> list[int]:
     """Take `count` pages out of the tree, or all that can go, and return them in the order taken.
 
-    idle's keys are the unlocked nodes, least recently used first, and children before parents.
+    idle's labels are the unlocked nodes, least recently used first, and children before parents.
     Take pages one by one from the end of the first. Remove an empty node from idle and its parent.
     """
     pages: list[int] = []
     while idle and len(pages) < count:
         node = next(iter(idle))
-        key = node.keys.pop()
+        label = node.labels.pop()
         pages.append(node.pages.pop())
-        if not node.keys:
-            del node.parent.children[key], idle[node]
+        if not node.labels:
+            del node.parent.children[label], idle[node]
     return pages
 
 
@@ -86,14 +86,14 @@ class PrefixTree:
 
     def peek(self, tokens: Sequence[int]) -> tuple[int, int]:
         """Return how many pages `match` would give, and how many of those are idle now."""
-        node, used, pages = self._match(self.root, self._keys(tokens))
+        node, used, pages = self._match(self.root, self._labels(tokens))
         idle = sum(len(above.pages) for above in _path(node) if not above.locks)
         return len(pages), idle - (0 if node.locks else len(node.pages) - used)
 
     def match(self, tokens: Sequence[int]) -> tuple[Node, list[int]]:
         """Return the pages that hold the longest prefix of these tokens, and their last node."""
-        node, used, pages = self._match(self.root, self._keys(tokens))
-        if used < len(node.keys):
+        node, used, pages = self._match(self.root, self._labels(tokens))
+        if used < len(node.labels):
             node = self._split(node, used)
         self.lock(node)
         return node, pages
@@ -103,12 +103,12 @@ class PrefixTree:
 
         The tree keeps those, and adopts only the given pages that come after them.
         """
-        keys = self._keys(tokens)
-        if len(pages) < len(keys):
-            raise ValueError(f"{len(tokens)} tokens fill {len(keys)} pages, not {len(pages)}.")
+        labels = self._labels(tokens)
+        if len(pages) < len(labels):
+            raise ValueError(f"{len(tokens)} tokens fill {len(labels)} pages, not {len(pages)}.")
         node, known = self.match(tokens)
-        if rest := keys[len(known) :]:
-            leaf = Node(rest, list(pages[len(known) : len(keys)]), node, locks=1)
+        if rest := labels[len(known) :]:
+            leaf = Node(rest, list(pages[len(known) : len(labels)]), node, locks=1)
             node.children[rest[0]] = node = leaf
         return node, known
 
@@ -142,7 +142,7 @@ class PrefixTree:
             yield (node := stack.pop())
             stack.extend(reversed(node.children.values()))
 
-    def _keys(self, tokens: Sequence[int]) -> list[Key]:
+    def _labels(self, tokens: Sequence[int]) -> list[Label]:
         return list(zip(*[iter(tokens)] * self.page_size, strict=False))
 
     def __repr__(self) -> str:

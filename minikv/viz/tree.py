@@ -52,7 +52,7 @@ def draw_tree(table: CachingTable, *, decode: Spell | None = None) -> Picture:
     canvas.paragraph(tally, 12, INK)
     _tree(canvas, table, holders, captions, spell)
 
-    keys = {page: key for node in nodes for page, key in zip(node.pages, node.keys, strict=True)}
+    keys = {page: key for node in nodes for page, key in zip(node.pages, node.labels, strict=True)}
     room = page_width(min(table.num_pages, 32)) - 9
 
     def slot(row: int, page: int) -> Cell:
@@ -78,10 +78,10 @@ def draw_tree(table: CachingTable, *, decode: Spell | None = None) -> Picture:
     )
 
     def fact(node: Node) -> str:
-        tokens = [spell(token) for key in node.keys[:4] for token in key]
+        tokens = [spell(token) for key in node.labels[:4] for token in key]
         text = repr("".join(map(str, tokens))) if decode else listing(tokens, " ")
         above = f"page {node.parent.pages[-1]}" if node.parent.pages else "the root"
-        more = "…" * (len(node.keys) > 4)
+        more = "…" * (len(node.labels) > 4)
         return f"pages [{listing(node.pages)}] after {above} hold {text}{more}, {captions[node]}"
 
     return canvas.picture(f"{title}. {tally} Nodes: {listing(map(fact, nodes), '; ')}.")
@@ -117,7 +117,7 @@ def _tree(
     canvas: Canvas, table: CachingTable, holders: Holders, captions: dict[Node, str], spell: Spell
 ) -> None:
     nodes, parents = _top(table.tree.root)
-    tokens = {token for node in nodes for key in node.keys[:12] for token in key}
+    tokens = {token for node in nodes for key in node.labels[:12] for token in key}
     widest = max((text_width(token_label(spell(t), 76), 10) for t in tokens), default=0)
     # Single letters are written across a page, so that they can be read as text.
     across = min(table.page_size, 4) if widest < LETTER - 2 else 1
@@ -150,7 +150,7 @@ def _tree(
         pages, hidden = node.pages[: plan.most_pages], len(node.pages) - plan.most_pages
         x = middle - (len(pages) * plan.page_width + ELISION * (hidden > 0)) / 2
         cell = (plan.page_width - 4) / across
-        for page, key in zip(pages, node.keys, strict=False):
+        for page, key in zip(pages, node.labels, strict=False):
             name = f"page {page}" if header <= plan.page_width else str(page)
             canvas.text(x + plan.page_width / 2, y + 27, name, 9, align="center")
             for row, token in enumerate(key[:shown]):

@@ -107,7 +107,7 @@ class Serving(RuleBasedStateMachine):
         paths = {self.table.tree.root: ([], [])}
         for node in self.table.tree.nodes():
             pages, tokens = paths[node.parent]
-            paths[node] = pages + node.pages, tokens + [t for key in node.keys for t in key]
+            paths[node] = pages + node.pages, tokens + [t for key in node.labels for t in key]
             self.assert_holds(*paths[node])
 
     def teardown(self):

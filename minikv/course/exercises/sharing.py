@@ -9,7 +9,7 @@ from ...cache.table import copy_on_write
 from .. import stones
 from ..draws import Draws
 from ..exercise import Case, Exercise, Mistake, Values, WrongShape, listed_case, named
-from .trees import SAMPLE, Spec, build, describe, keys_of, text_of
+from .trees import SAMPLE, Spec, build, describe, labels_of, text_of
 
 DEEP = 3000
 
@@ -53,7 +53,7 @@ def match_cases(draws: Draws) -> Iterator[Case]:
         "thecsits",
     ]:
         yield Case(
-            f"keys {text_of(keys_of(text)) or 'none'} in the tree {tree}",
+            f"labels {text_of(labels_of(text)) or 'none'} in the tree {tree}",
             {"tree": SAMPLE, "text": text},
         )
     chain = [[index - 1, "ab", index, 0] for index in range(DEEP)]
@@ -63,13 +63,13 @@ def match_cases(draws: Draws) -> Iterator[Case]:
 def run_match(answer: Any, tree: Spec, text: str) -> Values:
     nodes = build(tree)
     before = describe(nodes[-1])
-    results = named(answer(nodes[-1], keys_of(text)), "node", "used", "pages")
+    results = named(answer(nodes[-1], labels_of(text)), "node", "used", "pages")
     if not isinstance(node := results["node"], Node):
         raise WrongShape(f"node should be a Node, not {str(node)[:40]}.")
     changed = {"the tree": "unchanged" if describe(nodes[-1]) == before else "changed"}
     return (
         results
-        | {"node": text_of(node.keys) or "the root", "pages": str(results["pages"])}
+        | {"node": text_of(node.labels) or "the root", "pages": str(results["pages"])}
         | changed
     )
 
@@ -83,7 +83,7 @@ def match_oracle(tree: Spec, text: str) -> Values:
         paths[index] = above + own, [*pages, *range(first, first + len(own) // 2)]
         for used in range(1, len(own) // 2 + 1):
             if text.startswith(above + own[: 2 * used]):
-                best = text_of(keys_of(own)), used, paths[index][1][: len(pages) + used]
+                best = text_of(labels_of(own)), used, paths[index][1][: len(pages) + used]
     return {"pages": str(best[2]), "node": best[0], "used": best[1], "the tree": "unchanged"}
 
 
@@ -95,7 +95,7 @@ def split_cases(draws: Draws) -> Iterator[Case]:
         ("a node with a parent and a sibling", SAMPLE[:3], 2, 1),
         ("a locked node", locked, 0, 1),
     ]:
-        title = f"{name}: {text_of(keys_of(str(tree[index][1])))}, used {used}"
+        title = f"{name}: {text_of(labels_of(str(tree[index][1])))}, used {used}"
         yield Case(title, {"tree": tree, "index": index, "used": used})
 
 
@@ -104,8 +104,8 @@ def run_split(answer: Any, tree: Spec, index: int, used: int) -> Values:
     upper = answer(nodes[index], used)
     return {
         "the tree": describe(nodes[-1]),
-        "the old node": text_of(nodes[index].keys),
-        "the result": text_of(upper.keys) if isinstance(upper, Node) else upper,
+        "the old node": text_of(nodes[index].labels),
+        "the result": text_of(upper.labels) if isinstance(upper, Node) else upper,
     }
 
 
@@ -114,7 +114,7 @@ def split_oracle(tree: Spec, index: int, used: int) -> Values:
     head, rest = text[: 2 * used], text[2 * used :]
     others = [[p + (p >= index), *fields] for p, *fields in tree]
     others[index : index + 1] = [[parent, head, first, locks], [index, rest, first + used, locks]]
-    texts = {"the old node": text_of(keys_of(rest)), "the result": text_of(keys_of(head))}
+    texts = {"the old node": text_of(labels_of(rest)), "the result": text_of(labels_of(head))}
     return {"the tree": describe(build(others)[-1])} | texts
 
 
@@ -127,7 +127,7 @@ def evict_cases(draws: Draws) -> Iterator[Case]:
         ([3], 9),
         ([3], 0),
     ]:
-        idle = [text_of(keys_of(SAMPLE[index][1])) for index in order]
+        idle = [text_of(labels_of(SAMPLE[index][1])) for index in order]
         yield Case(f"count {count}, idle {idle}", {"tree": SAMPLE, "order": order, "count": count})
 
 
@@ -135,7 +135,7 @@ def run_evict(answer: Any, tree: Spec, order: list[int], count: int) -> Values:
     nodes = build(tree)
     idle = OrderedDict.fromkeys(nodes[index] for index in order)
     pages = answer(idle, count)
-    left = [text_of(node.keys) for node in idle]
+    left = [text_of(node.labels) for node in idle]
     return {"pages": str(pages), "the tree": describe(nodes[-1]), "idle": str(left)}
 
 
@@ -147,7 +147,7 @@ def evict_oracle(tree: Spec, order: list[int], count: int) -> Values:
     ]
     kept = [index for index, text in enumerate(texts) if text]
     rest = [[[-1, *kept].index(tree[i][0]) - 1, texts[i], *tree[i][2:]] for i in kept]
-    idle = [text_of(keys_of(texts[index])) for index in order if texts[index]]
+    idle = [text_of(labels_of(texts[index])) for index in order if texts[index]]
     return {"pages": str(pages), "the tree": describe(build(rest)[-1]), "idle": str(idle)}
 
 
@@ -233,16 +233,16 @@ EXERCISES = [
         oracle=match_oracle,
         mistakes=(
             Mistake(
-                "it compares only a node's first key. The keys may part ways in mid-node.",
-                {" or node.keys[used] != key": ""},
+                "it compares only a node's first label. The labels may part ways in mid-node.",
+                {" or node.labels[used] != label": ""},
             ),
             Mistake(
-                "it goes on after a key that does not match. Nothing after that can be used.",
+                "it goes on after a label that does not match. Nothing after that can be used.",
                 {"break": "continue"},
             ),
             Mistake(
-                "it enters a child before the node's own keys have all matched.",
-                {"if used == len(node.keys) and key in": "if key in"},
+                "it enters a child before the node's own labels have all matched.",
+                {"if used == len(node.labels) and label in": "if label in"},
             ),
             Mistake(
                 "it returns the last node's pages only. Collect those of the whole path.",
@@ -258,16 +258,16 @@ EXERCISES = [
         oracle=split_oracle,
         mistakes=(
             Mistake(
-                "the parent still points to the old node. File the new one under that key.",
-                {"    node.parent.children[upper.keys[0]] = upper\n": ""},
+                "the parent still points to the old node. File the new one under that label.",
+                {"    node.parent.children[upper.labels[0]] = upper\n": ""},
             ),
             Mistake(
                 "the old node's parent is not updated. It is now the new node.",
                 {"node.pages[used:], upper": "node.pages[used:], node.parent"},
             ),
             Mistake(
-                "the old node is filed under its former first key. Use its new one.",
-                {"upper.children[node.keys[0]]": "upper.children[upper.keys[0]]"},
+                "the old node is filed under its former first label. Use its new one.",
+                {"upper.children[node.labels[0]]": "upper.children[upper.labels[0]]"},
             ),
             Mistake(
                 "the new node has no locks, so its pages could be evicted while in use.",
@@ -288,11 +288,11 @@ EXERCISES = [
             ),
             Mistake(
                 "an empty node stays among its parent's children.",
-                {"node.parent.children[key], ": ""},
+                {"node.parent.children[label], ": ""},
             ),
             Mistake(
                 "it takes whole nodes, and so more pages than were asked for.",
-                {"len(pages) < count": "(len(pages) < count or (pages and node.keys))"},
+                {"len(pages) < count": "(len(pages) < count or (pages and node.labels))"},
             ),
             Mistake(
                 "it goes on when nothing is idle. Return the pages that it did get.",
