@@ -15,16 +15,16 @@ def load_model(**options: Any) -> LLM:
 
     The options are those of `LLM`. If backend="triton" cannot be had, the torch twins run instead.
     """
-    options = {"dtype": torch.float32, "cache_tokens": 1024, **options}
+    options = {"model": DEFAULT_MODEL, "dtype": torch.float32, "cache_tokens": 1024, **options}
     device = torch.device(options.get("device") or default_device())
     if options.get("backend") == "triton" and (obstacle := triton_obstacle(device)):
         print(f"{obstacle} The torch twins will run instead.")
         options["backend"] = "torch"
     try:
-        return LLM(**{"model": DEFAULT_MODEL, **options})
+        return LLM(**options)
     except ModelError as error:
         print(f"{error}\nUsing a tiny random model instead: all works, but its text is nonsense.")
-        tiny = {
-            name: TINY for name in ("model", "draft_model") if name == "model" or name in options
-        }
-        return LLM(**{**options, **tiny})
+        if options.get("draft_model") is not None:
+            options["draft_model"] = TINY
+        options["model"] = TINY
+        return LLM(**options)

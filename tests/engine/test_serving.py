@@ -20,6 +20,7 @@ PROMPTS = [
     OPENING[::-1][:21],
     [*OPENING, 1, 2, 3],
     OPENING[:32],
+    [60, 61],
 ]
 NEW = 14
 
@@ -42,7 +43,7 @@ def models(device):
 
         return read
 
-    return Llama(TINY_CONFIG, reader(0)), Llama(TINY_CONFIG, reader(0.3))
+    return Llama(TINY_CONFIG, reader(0)), Llama(TINY_CONFIG, reader(0.16))
 
 
 @functools.cache
@@ -220,12 +221,12 @@ def test_speculation_keeps_the_targets_distribution():
 
 
 def test_200_rounds_through_every_acceptance_count_leak_no_page(device):
-    server = Server(poisoned(device, 4, tree=(2, 3)), prefix_cache=False)
-    requests = [server.add(OPENING[n : n + 3], 70) for n in range(7)]
+    server = Server(poisoned(device, 4, 1024, (2, 3)), prefix_cache=False)
+    requests = [server.add(OPENING[n : n + 3], 70) for n in range(9)]
     server.run()
     assert server.engine.paths.total() >= 200 and all(len(r.tokens) == 70 for r in requests)
     assert {len(path) for path in server.engine.paths} == {1, 2, 3, 4}
-    assert len(server.engine.table.allocator.free_pages()) == 128
+    assert len(server.engine.table.allocator.free_pages()) == 256
 
 
 def test_a_stop_token_inside_an_accepted_path_ends_the_request(device):
