@@ -75,7 +75,7 @@ def finish(server, requests, device):
 @pytest.mark.parametrize("page_size", [1, 4, 16])
 @pytest.mark.parametrize("features", ["", "preempt", "share", "draft", "preempt share draft"])
 def test_the_tokens_are_those_of_one_request_at_a_time(device, page_size, features):
-    tokens = 128 if "preempt" in features else 512
+    tokens = 96 + 7 * page_size if "preempt" in features else 512
     engine = poisoned(device, page_size, tokens, (3, 3) if "draft" in features else None)
     server = Server(engine, token_budget=40, prefix_cache="share" in features, record=True)
     requests = [server.add(prompt, 45 if "preempt" in features else NEW) for prompt in PROMPTS]
