@@ -1,6 +1,7 @@
 """The cost of the scheduler and the prefix tree alone, which should not grow with the queue."""
 
 import random
+import statistics
 import time
 from collections.abc import Iterator
 
@@ -17,8 +18,8 @@ NEW_TOKENS = 8
 
 def scheduler_rows(device: torch.device) -> Iterator[Row]:
     """The pool grows with the requests, so that the tree does too, and is evicted from in both."""
-    few = min(serve(FEW) for _ in range(3))
-    many = serve(MANY)
+    pairs = [(serve(FEW), serve(MANY)) for _ in range(3)]
+    few, many = map(statistics.median, zip(*pairs, strict=True))
     case, peer = f"each of {MANY} requests", f"each of {FEW}"
     yield timed_row("scheduler", case, peer, Timing(many, many), Timing(few, few)) | {
         "page_size": 16

@@ -54,7 +54,7 @@ def split_node(node: Node, used: int) -> Node:
 def evict_pages(idle: "OrderedDict[Node, None]", count: int) -> list[int]:
     """Take `count` pages out of the tree, or all that can go, and return them in the order taken.
 
-    idle's labels are the unlocked nodes, least recently used first, and children before parents.
+    idle's keys are the unlocked nodes, least recently used first, and children before parents.
     Take pages one by one from the end of the first. Remove an empty node from idle and its parent.
     """
     pages: list[int] = []

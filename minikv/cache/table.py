@@ -41,9 +41,9 @@ def copy_on_write(
 ) -> tuple[int, int] | None:
     """Make sure that a request's next token is not written into a shared page.
 
-    counts[page] is the number of its holders. If a copy is needed, put a new page in the table,
-    update counts, and return (old page, new page). Otherwise change nothing and return None.
-    If the allocator raises, nothing may have changed.
+    counts is a dict from each page in use to its number of holders. If a copy is needed, put a new
+    page in the table, update counts, and return (old page, new page). Otherwise change nothing
+    and return None. If the allocator raises, nothing may have changed.
     """
     if seq_len % page_size == 0 or counts[page_table[-1]] == 1:
         return None

@@ -55,7 +55,7 @@ class Exercise:
     mistakes: tuple[Mistake, ...]
     axes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of each tensor result
     traced: Mapping[str, tuple[str, str]] = field(default_factory=dict)  # kernel arguments to draw
-    requires: Mapping[str, str] = field(default_factory=dict)  # calls that no run would miss
+    flaw: Callable[[list[str]], str | None] | None = None  # reads the names of the calls, in order
     explain: Callable[[Values, Values], Difference | None] | None = None  # explain(args, results)
 
     @property

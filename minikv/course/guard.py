@@ -91,10 +91,10 @@ def install() -> bool:
         live = _admit("load", pointers, mask, builder.grid_idx)
         loaded = load(pointers, mask, other, *rest, **named)
         kind = loaded.data.dtype
-        if other is None and not live.all() and (kind.kind == "f" or kind.itemsize >= 4):
+        if other is None and not live.all():
             # The interpreter would give zeros here, and a GPU whatever a register held.
             # Infinity spoils a maximum, which NaN does not, as well as a sum.
-            garbage = np.array(np.inf if kind.kind == "f" else GARBAGE, kind)
+            garbage = np.array(np.inf if kind.kind == "f" else GARBAGE).astype(kind)
             return handle(np.where(live, loaded.data, garbage), loaded.dtype)
         return loaded
 

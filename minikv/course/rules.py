@@ -23,11 +23,12 @@ def broken_rule(exercise: Exercise, module: str) -> str | None:
     return next((fault for kernel in kernels for fault in _kernel_faults(kernel)), None)
 
 
-def missing_call(exercise: Exercise, module: str) -> str | None:
-    """Return why a call that the answer lacks is needed, or None."""
-    calls = (node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.Call))
-    made = {ast.unparse(call.func).rpartition(".")[2] for call in calls}
-    return next((why for name, why in exercise.requires.items() if name not in made), None)
+def unseen_flaw(exercise: Exercise, module: str) -> str | None:
+    """Return what the exercise finds wrong with the order of the answer's calls, or None."""
+    calls = [node for node in ast.walk(ast.parse(module)) if isinstance(node, ast.Call)]
+    calls.sort(key=lambda call: (call.end_lineno, call.end_col_offset))  # arguments run first
+    names = [ast.unparse(call.func).rpartition(".")[2] for call in calls]
+    return exercise.flaw(names) if exercise.flaw else None
 
 
 def _borrowings(tree: ast.Module) -> Iterator[str]:

@@ -17,7 +17,7 @@ from .exercise import Case, Difference, Exercise, Values
 from .judge import compare, judge
 from .lift import load
 from .observe import Observation, observe
-from .rules import broken_rule, missing_call
+from .rules import broken_rule, unseen_flaw
 from .workers import COMPILER, Target, WorkerError, observe_in_worker
 
 
@@ -81,7 +81,7 @@ def _run(exercise: Exercise, module: str, live: Any, cases: list[Case]) -> Verdi
     if not exercise.is_kernel:
         return Verdict(Outcome.PASSED, f"{passed}.")
 
-    if reason := missing_call(exercise, module):
+    if reason := unseen_flaw(exercise, module):
         return Verdict(Outcome.FAILED, f"{passed}, but it is not ready for a GPU.\n{reason}")
     (compiled,) = observe_in_worker(exercise, module, inputs[-1:], "compile")
     if compiled.problem:

@@ -75,7 +75,7 @@ def accept_path(
 def compaction_moves(
     page_table: list[int], history: int, path: list[int], page_size: int
 ) -> tuple[list[int], list[int]]:
-    """Return (targets, sources): the slots to copy to and from, to close the gaps in a path.
+    """Return (targets, sources): lists of the slots to copy to and from, to close a path's gaps.
 
     Node i's keys are at position history + i. Those of path[j] belong at history + j.
     List the moves in the path's order, and leave out any node that is in its place.

@@ -1,4 +1,4 @@
-"""Where a request's draft branches lie in its row of slots, in torch and in Triton.
+"""Where a request's draft branches lie in its list of slots, in torch and in Triton.
 
 Branches share the prefix's full pages, but each writes into pages of its own. Those begin with a
 copy of the *tail*, the tokens in the prefix's partial last page. Branch 0 keeps the original:
@@ -26,27 +26,27 @@ def branch_layout(seq_len: int, branches: int, steps: int, page_size: int) -> tu
 
 
 def draft_slots_twin(
-    row: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
+    slot_list: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return (slots, sources, targets): where one request drafts, and which slots it must copy.
 
-    row: [row_width], int64: the slots of the seq_len tokens, then the fresh ones. Branch 0 starts
-    at the tail, the tokens in a partial last page, and each other branch `span` entries after the
-    one before. A branch holds the tail, then its drafts. slots: [branches, steps], the drafts'.
+    slot_list: int64, the slots of the seq_len tokens, then the fresh ones. Branch 0 starts at the
+    tail, the tokens in a partial last page, and each other branch `span` entries after the one
+    before. A branch holds the tail, then its drafts. slots: [branches, steps], the drafts'.
     sources, targets: [(branches - 1) * tail]: the tail's slots, and those of each copy in turn.
-    Row [4, 5, 6, ..., 15], seq_len 6, span 4, 2 branches, 2 steps, page size 4
+    List [4, 5, 6, ..., 15], seq_len 6, span 4, 2 branches, 2 steps, page size 4
     -> [[10, 11], [14, 15]], [8, 9], [12, 13].
     """
     tail = seq_len % page_size
-    starts = seq_len - tail + span * torch.arange(branches, device=row.device)[:, None]
-    slots = row[starts + tail + torch.arange(steps, device=row.device)]
-    tails = row[starts + torch.arange(tail, device=row.device)]
+    starts = seq_len - tail + span * torch.arange(branches, device=slot_list.device)[:, None]
+    slots = slot_list[starts + tail + torch.arange(steps, device=slot_list.device)]
+    tails = slot_list[starts + torch.arange(tail, device=slot_list.device)]
     return slots, tails[0].repeat(branches - 1), tails[1:].flatten()
 
 
 @triton.jit
 def draft_slots_step(
-    row: tl.tensor,
+    slot_list: tl.tensor,
     seq_len: tl.tensor,
     span: tl.tensor,
     branch: tl.tensor,
@@ -56,16 +56,16 @@ def draft_slots_step(
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
     """Return (slots, sources, targets) for one branch, each [BLOCK], with -1 where there is none.
 
-    row: pointer to the slots of the seq_len tokens, then the fresh ones. index: [BLOCK], 0, 1, ...
-    seq_len, span, branch: scalars. Branch 0 starts at the tail, the tokens in a partial last page,
-    and each other branch `span` entries after the one before. It holds the tail, then its drafts.
+    slot_list: pointer to the slots of the seq_len tokens, then the fresh ones.
+    index: [BLOCK], 0, 1, ... The others are scalars. Branch 0 starts at the tail, and each other
+    branch `span` entries after the one before. It holds the tail, then its drafts.
     slots[i] is the slot of draft i, for i < STEPS. sources[i] is the slot of the tail's token i and
-    targets[i] that of this branch's copy; branch 0 copies nothing. Read nothing else of the row.
-    Row [4, 5, 6, ..., 15], seq_len 6, span 4, branch 1, index [0, 1, 2, 3], 2 steps, page size 4
+    targets[i] that of this branch's copy; branch 0 copies nothing. Read nothing else of the list.
+    List [4, 5, 6, ..., 15], seq_len 6, span 4, branch 1, index [0, 1, 2, 3], 2 steps, page size 4
     -> [14, 15, -1, -1], [8, 9, -1, -1], [12, 13, -1, -1].
     """
     tail = seq_len % PAGE_SIZE
-    original = row + seq_len - tail
+    original = slot_list + seq_len - tail
     own = original + branch * span
     copied = (index < tail) & (branch > 0)
     slots = tl.load(own + tail + index, mask=index < STEPS, other=-1)
@@ -91,11 +91,11 @@ def draft_slots_kernel(
 ) -> None:
     """One program lists one branch of one request. No program writes what another reads."""
     request, branch, branches = tl.program_id(0), tl.program_id(1), tl.num_programs(1)
-    row = table + tl.load(row_starts + request)
+    slot_list = table + tl.load(row_starts + request)
     seq_len, span = tl.load(seq_lens + request), tl.load(spans + request)
     index = tl.arange(0, BLOCK)
     drafts, originals, copies = draft_slots_step(
-        row, seq_len, span, branch, index, STEPS, PAGE_SIZE
+        slot_list, seq_len, span, branch, index, STEPS, PAGE_SIZE
     )
 
     tl.store(slots + (request * branches + branch) * STEPS + index, drafts, mask=index < STEPS)

@@ -24,9 +24,9 @@ def copy_rows_kernel(
 ) -> None:
     """In one buffer, give TILE bytes of each row targets[i] what row sources[i] held before.
 
-    The grid is (buffers, tiles), with enough tiles for the longest row. Buffer b starts at address
-    buffers.pointers[b] (uint64), and has buffers.num_rows rows of buffers.row_bytes[b] bytes.
-    buffers.align divides both numbers: say so with tl.multiple_of, and a GPU's loads become wide.
+    The grid is (buffers, tiles), with enough tiles for the longest row. buffers.pointers points to
+    each buffer's address, and buffers.row_bytes to each one's row size. All have buffers.num_rows
+    rows. Addresses and sizes are multiples of buffers.align; told so, a GPU loads wider pieces.
     targets, sources: pointers to `count` <= ROWS rows; skip a pair if either is out of range.
     A target may also be a source, so every thread must load before any stores: tl.debug_barrier.
     Rows [a, b, c, d], targets [1, 2], sources [0, 1] -> [a, a, b, d].

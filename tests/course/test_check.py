@@ -143,6 +143,11 @@ def test_a_solution_is_shown_on_request(capsys):
             "size: tl.constexpr",
         ),
         ("copy_rows_kernel", ("    tl.debug_barrier()\n", ""), "Put tl.debug_barrier() between"),
+        (
+            "copy_rows_kernel",
+            ("tl.debug_barrier()", "tl.debug_barrier(); tl.load(sources)"),
+            "Put tl",
+        ),
         ("load_tile", ("cache.data", "cache"), "its .data field"),
         ("locate_tile", ("rows.to(tl.int64)", "rows.long()"), "not a torch tensor"),
         ("group_rows", ("rows // GROUP", "rows / GROUP"), "must be integers"),

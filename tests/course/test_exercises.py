@@ -8,9 +8,10 @@ from minikv.course.exercises import EXERCISES
 from minikv.course.judge import judge
 from minikv.course.lift import load
 from minikv.course.verdict import Outcome, assess, observe_safely
-from tests.course import other_answers
 from tests.course.notebooks import case_of, define, solved
+from tests.course.other_answers import attention, offload, pages, serving
 
+OTHER_ANSWERS = vars(pages) | vars(attention) | vars(serving) | vars(offload)
 NAMES = [case_of(name) for name in EXERCISES]
 MISTAKES = [
     case_of(name, mistake, label=f"-{number}")
@@ -36,7 +37,7 @@ def test_the_solution_passes_on_other_draws(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_a_differently_written_answer_passes(name):
-    assert check(getattr(other_answers, name)) is None
+    assert check(OTHER_ANSWERS[name]) is None
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -175,6 +175,10 @@ EXERCISES = [
                 {"budget <= 0": "budget < 0"},
             ),
             Mistake(
+                "a budget that has gone below 0 is missed. Test for <= 0.",
+                {"budget <= 0": "budget == 0"},
+            ),
+            Mistake(
                 "a request that needs exactly the free pages is kept waiting. It fits.",
                 {"pages > free_pages": "pages >= free_pages"},
             ),

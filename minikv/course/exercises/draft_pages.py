@@ -37,28 +37,38 @@ def twin_cases(draws: Draws) -> Iterator[Case]:
         sizes, page_size = layout_oracle(**case.args), case.args["page_size"]
         count = (case.args["seq_len"] + sizes["fresh"]) // page_size
         pages = torch.tensor(draws.pages(count, count + 2))
-        row = (pages[:, None] * page_size + torch.arange(page_size)).flatten()
-        args = {"row": row, "seq_len": case.args["seq_len"], "span": sizes["span"]} | case.args
-        yield Case(f"{case.name}, span {sizes['span']}, row {row.tolist()}", args)
+        slot_list = (pages[:, None] * page_size + torch.arange(page_size)).flatten()
+        args = {
+            "slot_list": slot_list,
+            "seq_len": case.args["seq_len"],
+            "span": sizes["span"],
+        } | case.args
+        yield Case(f"{case.name}, span {sizes['span']}, slot_list {slot_list.tolist()}", args)
 
 
 def twin_oracle(
-    row: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
+    slot_list: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
 ) -> Values:
     full = seq_len // page_size * page_size
-    own, tail = row[full:].view(branches, span), seq_len - full
+    own, tail = slot_list[full:].view(branches, span), seq_len - full
     return {
         "slots": own[:, tail : tail + steps],
-        "sources": row[full:seq_len].expand(branches - 1, tail).flatten(),
+        "sources": slot_list[full:seq_len].expand(branches - 1, tail).flatten(),
         "targets": own[1:, :tail].flatten(),
     }
 
 
 def run_step(
-    answer: Any, row: Tensor, seq_len: int, span: int, branches: int, steps: int, page_size: int
+    answer: Any,
+    slot_list: Tensor,
+    seq_len: int,
+    span: int,
+    branches: int,
+    steps: int,
+    page_size: int,
 ) -> Values:
     out, sizes = output(branches, 3, BLOCK, dtype=torch.int64), torch.tensor([seq_len, span])
-    call_draft_slots_step[(branches,)](answer, row, sizes, out, steps, page_size, BLOCK)
+    call_draft_slots_step[(branches,)](answer, slot_list, sizes, out, steps, page_size, BLOCK)
     return dict(zip(("slots", "sources", "targets"), out.unbind(1), strict=True))
 
 
@@ -78,6 +88,7 @@ def copy_cases(draws: Draws) -> Iterator[Case]:
         ("one tile a row", (8, 8), [4, 5, 6, 7, 8, 9, 10, 11], [0, 1, 2, 3, 0, 1, 2, 3]),
         ("three pairs", (8, 8), [5, 2, 7], [0, 0, 3]),
         ("targets that are also sources", (8, 8), [1, 2, 3], [0, 1, 2]),
+        ("row 0 is a target", (8, 8), [0, 1, 2], [1, 2, 3]),
         ("three tiles a row", (24, 24), [5, 2], [1, 8]),
         ("rows of different lengths", (20, 4), [5, 2], [1, 8]),
         ("pairs that are out of range", (16, 16), [5, -1, 12, 3, 4], [1, 2, 6, 12, -1]),
@@ -109,6 +120,19 @@ def copy_oracle(first: Tensor, second: Tensor, targets: Tensor, sources: Tensor)
     return {"buffer 0": first[rows], "buffer 1": second[rows]}
 
 
+def lacks_barrier(calls: list[str]) -> str | None:
+    """The interpreter has no threads, so no run would show this."""
+    before_store = calls[: calls.index("store")] if "store" in calls else calls
+    if [call for call in before_store if call in ("load", "debug_barrier")][-1:] == [
+        "debug_barrier"
+    ]:
+        return None
+    return (
+        "On a GPU, one thread could store a row that another has yet to load. "
+        "Put tl.debug_barrier() between the load and the store."
+    )
+
+
 def move_cases(draws: Draws) -> Iterator[Case]:
     for history, path, page_size in [
         (3, [0, 3, 4], 4),
@@ -121,6 +145,11 @@ def move_cases(draws: Draws) -> Iterator[Case]:
         count = ceil_div(history + 7, page_size)
         table = draws.pages(count, count + 2)
         yield listed_case(page_table=table, history=history, path=path, page_size=page_size)
+
+
+def run_moves(answer: Any, **args: Any) -> Values:
+    results = named(answer(*args.values()), "targets", "sources")
+    return {name: x.tolist() if isinstance(x, Tensor) else x for name, x in results.items()}
 
 
 def moves_oracle(page_table: list[int], history: int, path: list[int], page_size: int) -> Values:
@@ -161,6 +190,18 @@ EXERCISES = [
                 {"(tail + steps + page_size - 1) // page_size * page_size": "tail + steps"},
             ),
             Mistake(
+                "span is given in pages. Multiply by page_size.",
+                {"return span,": "return span // page_size,"},
+            ),
+            Mistake(
+                "the tail is subtracted for every branch. Only branch 0 has its slots already.",
+                {"branches * span - tail": "branches * (span - tail)"},
+            ),
+            Mistake(
+                "a branch that exactly fills its pages gets one more. Round up; do not add 1.",
+                {" + page_size - 1)": " + page_size)"},
+            ),
+            Mistake(
                 "a last page that is full is taken for a tail. It is shared like any full page.",
                 {"seq_len % page_size": "(seq_len - 1) % page_size + 1"},
             ),
@@ -185,8 +226,8 @@ EXERCISES = [
                 {"repeat(": "repeat_interleave("},
             ),
             Mistake(
-                "it returns places in the row, not the slots that are stored there.",
-                {"    tail = seq_len": "    row = torch.arange(len(row))\n    tail = seq_len"},
+                "it returns places in the list, not the slots that are stored there.",
+                {"tail = seq_len": "slot_list = torch.arange(99)\n    tail = seq_len"},
             ),
         ),
     ),
@@ -199,7 +240,7 @@ EXERCISES = [
         axes=dict.fromkeys(("slots", "sources", "targets"), ("branch", "entry")),
         mistakes=(
             Mistake(ON_THE_TAIL, {"own + tail + index": "own + index"}),
-            Mistake(FROM_SEQ_LEN, {"row + seq_len - tail": "row + seq_len"}),
+            Mistake(FROM_SEQ_LEN, {"slot_list + seq_len - tail": "slot_list + seq_len"}),
             Mistake("branch 0 copies the tail onto itself. Mask it out.", {" & (branch > 0)": ""}),
             Mistake("masked entries are not -1. Pass other=-1.", {", other=-1": ""}),
         ),
@@ -211,10 +252,7 @@ EXERCISES = [
         run=run_copy,
         oracle=copy_oracle,
         axes=dict.fromkeys(("buffer 0", "buffer 1"), ("row", "byte")),
-        requires={
-            "debug_barrier": "On a GPU, one thread could store a row that another has yet to "
-            "load. Put tl.debug_barrier() between the load and the store."
-        },
+        flaw=lacks_barrier,
         mistakes=(
             Mistake(
                 "every program uses buffer 0's address. Load entry tl.program_id(0).",
@@ -233,6 +271,11 @@ EXERCISES = [
                 {"data + source": "data + 1 * target", "data + target": "data + source"},
             ),
             Mistake(
+                "the pairs beyond `count` are taken to copy row 0 onto itself, which undoes a real "
+                "copy into row 0. Mask them out.",
+                {"other=-1": "other=0"},
+            ),
+            Mistake(
                 "a row beyond buffers.num_rows is not skipped.",
                 {" & (tl.maximum(target, source) < buffers.num_rows)": ""},
             ),
@@ -242,7 +285,7 @@ EXERCISES = [
         solution=drafts.compaction_moves,
         lesson=11,
         cases=move_cases,
-        run=lambda answer, **args: named(answer(*args.values()), "targets", "sources"),
+        run=run_moves,
         oracle=moves_oracle,
         explain=explain_moves,
         mistakes=(

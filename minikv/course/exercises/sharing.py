@@ -21,6 +21,7 @@ def hash_cases(draws: Draws) -> Iterator[Case]:
         ([1, 2, 3, 4, 5], [1, 2, 3, 4, 5], 2),
         ([1, 2, 7, 8], [3, 4, 7, 8], 2),
         ([1, 2, 7, 8, 5, 6], [3, 4, 7, 8, 5, 6], 2),
+        ([1, 2, 3, 4, 5, 6], [3, 4, 1, 2, 5, 6], 2),
         ([1, 2, 3, 9, 9, 9], [3, 2, 1, 9, 9, 9], 3),
     ]:
         yield Case(f"{a} and {b}, page size {page_size}", {"a": a, "b": b, "page_size": page_size})
@@ -217,6 +218,10 @@ EXERCISES = [
                 {f"(previous, {PAGE})": "tuple(tokens[max(end - 2 * page_size, 0) : end])"},
             ),
             Mistake(
+                "the pages' hashes are added or XORed, which forgets their order. Hash the pair.",
+                {"hash((previous, ": "previous + hash((0, "},
+            ),
+            Mistake(
                 "a last page that is not full gets a hash. It is still being written to.",
                 {"len(tokens) + 1": "len(tokens) + page_size"},
             ),
@@ -314,6 +319,10 @@ EXERCISES = [
             Mistake(
                 "it copies a page that has one holder, who may write to it.",
                 {" or counts[page_table[-1]] == 1": ""},
+            ),
+            Mistake(
+                "a free page has no entry in counts yet. Set the new page's to 1.",
+                {"= own, 1": "= own, counts[own] + 1"},
             ),
             Mistake(
                 "the old page's count is not lowered, so it will never be freed.",

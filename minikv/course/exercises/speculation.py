@@ -42,7 +42,7 @@ def chain_oracle(drafted: list[int], predicted: list[int], history: int) -> Valu
 
 def mask_cases(draws: Draws) -> Iterator[Case]:
     random = [-1, *(draws.integer(0, node) for node in range(1, 10))]
-    for parents in [[-1], [-1, 0, 0], [-1, 0, 1, 2, 3], [-1, 0, 1, 0], TWO_BRANCHES, random]:
+    for parents in [[-1, 0, 0], [-1], [-1, 0, 1, 2, 3], [-1, 0, 1, 0], TWO_BRANCHES, random]:
         yield listed_case(parents=parents)
 
 
@@ -184,6 +184,10 @@ EXERCISES = [
                 {"mask[node] |= mask[parents[node]]": "mask[node, parents[node]] = True"},
             ),
             Mistake(
+                "the walk up stops short of the root, node 0, which every node sees.",
+                {"    return": "    mask[1:, 0] = False\n    return"},
+            ),
+            Mistake(
                 "a node does not see itself.",
                 {"return mask": "return mask.fill_diagonal_(False)"},
             ),
@@ -213,6 +217,11 @@ EXERCISES = [
                 "columns beyond the tree are read, and they run into the mask's next row.",
                 {" & (columns < size)": ""},
             ),
+            Mistake(
+                "the history's negative columns are read too, from before the mask's start.",
+                {" & (columns >= 0)": ""},
+            ),
+            Mistake("masked entries hold garbage. Pass other=0.", {", other=0": ""}),
             Mistake(
                 "a padding row is read, and it lies past the mask's end.",
                 {"(rows < size) & ": ""},
