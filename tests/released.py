@@ -23,7 +23,8 @@ def callables(name, thing):
     elif inspect.isclass(thing) and thing.__module__.startswith("minikv"):
         yield name, thing if not issubclass(thing, BaseException) else None
         for member, method in inspect.getmembers(thing, inspect.isfunction):
-            if not member.startswith("_") or member == "__call__":
+            public = not member.startswith("_") or member == "__call__"
+            if public and method.__module__.startswith("minikv"):  # not those of torch's Module
                 yield f"{name}.{member}", method
     else:
         yield name, None
