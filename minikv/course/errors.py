@@ -36,7 +36,7 @@ KERNEL_ADVICE = {
         "first be read with tl.load, and offsets are divided with //."
     ),
     r"Unsupported ptr type": "tl.load or tl.store was given numbers where it needs pointers.",
-    r"'(Paged|Packed|Requests|Buffers)' object has no attribute 'type'|concatenate tuple": (
+    r"'(tuple|Paged|Packed|Requests|Buffers)' object has no attribute 'type'|concatenate tuple": (
         "that argument is a tuple of a pointer and its sizes. The pointer is its .data field."
     ),
     r"'tensor' object has no attribute": (

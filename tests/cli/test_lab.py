@@ -7,9 +7,10 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
-from jupyterlab.labapp import LabApp
 
 from minikv.course import lessons
+
+LabApp = pytest.importorskip("jupyterlab.labapp").LabApp
 
 NAMES = [f"{name}.ipynb" for name in lessons.LESSONS.values()]
 BLANK = json.dumps({"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5})
