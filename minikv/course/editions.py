@@ -23,6 +23,7 @@ from .exercises import find_exercise
 
 Edition = Literal["blank", "solved", "book"]
 
+SECTION_BREAK = r"\n+(?=## )|(?<=</details>)\n+(?=[^\n<])"  # before a heading, and after hints
 FORMAT = 1  # of the notebooks that learners keep; see book/formats.md
 KERNEL = {"display_name": "Python 3 (ipykernel)", "language": "python", "name": "python3"}
 
@@ -46,7 +47,7 @@ def render(path: Path, edition: Edition) -> str:
 
 def _expand(cell: NotebookNode, edition: Edition) -> Iterator[NotebookNode]:
     if cell.cell_type == "markdown":
-        for section in re.split(r"\n+(?=## )", cell.source):
+        for section in re.split(SECTION_BREAK, cell.source):
             yield new_markdown_cell(section.strip())
         return
     first_line, _, rest = cell.source.partition("\n")

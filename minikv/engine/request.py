@@ -21,7 +21,7 @@ class Request:
     state: Literal["waiting", "running", "finished", "cancelled"] = "waiting"
     row: int = -1  # its number in the page table, while it runs
     times: list[float] = field(default_factory=list)  # when each new token came
-    reused: int = 0  # tokens of its prompt that the prefix cache had
+    reused: int = 0  # tokens of its prompt that the prefix cache, or its parent, had
     preemptions: int = 0
     forks: list["Request"] = field(default_factory=list)
 

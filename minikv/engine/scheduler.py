@@ -84,6 +84,8 @@ class Scheduler:
             parent, number=next(self._numbers), ids=parent.ids.copy(), times=parent.times.copy(),
             sampler=sampler or self._greedy, row=row, preemptions=0, forks=[],
         )  # fmt: skip
+        if parent.state == "running":
+            child.reused = min(self.table.seq_lens[row], child.prompt_len)
         parent.forks.append(child)
         (self.running if parent.state == "running" else self.waiting).append(child)
         if parent in self._prefilling:

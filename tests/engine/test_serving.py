@@ -84,6 +84,7 @@ def test_samples_of_one_prompt_share_its_pages(device, page_size, tree):
     server.step()
     assert len(server.engine.table.counts) == -(-len(OPENING) // page_size)
     finish(server, [], device)
+    assert [each.reused for each in request.forks] == [len(OPENING)] * 2
     samples = [each.tokens for each in (request, *request.forks)]
     assert samples == [alone(device, tuple(OPENING), NEW, seed) for seed in range(3)]
     assert len({tuple(tokens) for tokens in samples}) == 3
