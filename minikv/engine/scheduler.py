@@ -76,18 +76,17 @@ class Scheduler:
         """Return a request that goes on from where `parent` is, sharing all its pages."""
         if parent.state not in ("waiting", "running"):
             raise ValueError(f"Request {parent.number} is {parent.state}, so it cannot be forked.")
-        row = -1
-        if parent.state == "running":
+        row, reused, running = -1, parent.reused, parent.state == "running"
+        if running:
             self._publish(parent)
             row = self.table.fork(parent.row)
+            reused = min(self.table.seq_lens[row], parent.prompt_len)
         child = replace(
             parent, number=next(self._numbers), ids=parent.ids.copy(), times=parent.times.copy(),
-            sampler=sampler or self._greedy, row=row, preemptions=0, forks=[],
+            sampler=sampler or self._greedy, row=row, reused=reused, preemptions=0, forks=[],
         )  # fmt: skip
-        if parent.state == "running":
-            child.reused = min(self.table.seq_lens[row], child.prompt_len)
         parent.forks.append(child)
-        (self.running if parent.state == "running" else self.waiting).append(child)
+        (self.running if running else self.waiting).append(child)
         if parent in self._prefilling:
             self._prefilling.add(child)
         return child
@@ -122,9 +121,7 @@ class Scheduler:
             lambda: self.claimed() <= self.table.available,
             self._preempt,
         )
-        if len(self.running) == len(before):
-            self._admit()
-        if self.waiting and not self.running:
+        if len(self.running) == len(before) or not self.running:  # a preemption bars admission
             self._admit()
         if self.waiting and not self.running:
             raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")

@@ -75,16 +75,15 @@ class Pipeline:
 
         self.table.settle = settle
 
-    def plan(self, request: int, count: int, buffer: int | None = None) -> list[Piece]:
+    def plan(self, request: int, count: int) -> list[Piece]:
         """Describe the last `count` tokens of a request that `table` has made room for.
 
-        Run each piece through all layers before the next. Blocks take turns in the ring's
-        buffers, unless `buffer` names one.
+        Run each piece through all layers before the next.
         """
         self.table.batch({request: count})  # refuses an unknown request, or too many tokens
         pages, history = self.table.pages[request], self.table.seq_lens[request] - count
         return [
-            self.piece(pages[: entry + 1], row, tokens, buffer)
+            self.piece(pages[: entry + 1], row, tokens)
             for entry, row, tokens in self.parts.split_at_blocks(
                 history, count, self.ring.block_size
             )
@@ -93,7 +92,10 @@ class Pipeline:
     def piece(
         self, pages: Sequence[int], row: int, tokens: int, buffer: int | None = None
     ) -> Piece:
-        """Describe `tokens` new tokens, from row `row` of the last of these host pages."""
+        """Describe `tokens` new tokens, from row `row` of the last of these host pages.
+
+        Blocks take turns in the ring's buffers, unless `buffer` names one.
+        """
         size, device = self.ring.block_size, self.ring.streams.device
         if not pages or not all(0 <= page < self.ring.host.num_pages for page in pages):
             raise ValueError(f"{list(pages)} are not pages of the host pool.")
