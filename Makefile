@@ -5,6 +5,7 @@ BIN := .venv/bin
 BASE := .venv/.installed
 DEV := .venv/.installed-dev
 MATHJAX := .venv/node_modules/mathjax/package.json
+NEWEST := .venv/triton-newest
 MINIKV_BOOK ?= book/_build/html
 
 NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
@@ -12,7 +13,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 11))'
 PYTHON ?= $(shell for name in python3 python3.13 python3.12 python3.11 python3.14 python; do \
 	if $$name $(NEW_ENOUGH) 2>/dev/null; then echo $$name; break; fi; done)
 
-.PHONY: lab test test-slow test-book lint lessons figures book
+.PHONY: lab test test-slow test-triton test-book lint lessons figures book
 .NOTPARALLEL:
 
 lab: $(BASE)
@@ -23,6 +24,11 @@ test: $(DEV)
 
 test-slow: $(DEV)
 	$(BIN)/python -m pytest -n 2 -m slow --ignore tests/book
+
+# torch pins an older Triton than the newest that minikv allows, which a CPU-only install gets.
+test-triton: $(NEWEST)/.installed
+	PYTHONPATH="$$PWD/$(NEWEST)" $(BIN)/python -m pytest -n 2 tests/kernels/test_masks.py \
+		tests/course/test_exercises.py -k "masks or (test_the_solution_passes and not draws)"
 
 # Tests the book as it was last built.
 test-book: $(DEV) $(MATHJAX)
@@ -69,6 +75,11 @@ $(DEV): pyproject.toml
 	$(prepare)
 	$(BIN)/python -m pip install -e ".[dev]"
 	@touch $(BASE) $(DEV)
+
+$(NEWEST)/.installed: $(DEV)
+	$(BIN)/python -m pip install --quiet --no-deps --upgrade --target $(NEWEST) \
+		"$$(grep -o 'triton>=[^;]*' pyproject.toml)"
+	@touch $@
 
 # The published book loads MathJax from the web. The tests serve this copy in its place.
 $(MATHJAX): | $(DEV)

@@ -85,14 +85,14 @@ def doctor(
         return
     from ..course.doctor import State, examine
 
-    colours = {State.WORKS: "green", State.ABSENT: "yellow", State.BROKEN: "red"}
+    colours = {State.WORKS: "green", State.BROKEN: "red"}
     console, states = results(), set()
     for finding in examine():
         console.print(f"{finding.topic:<13}", end="")
-        console.print(f"{finding.state:<8}", style=colours[finding.state], end="")
+        console.print(f"{finding.state:<9}", style=colours.get(finding.state, "yellow"), end="")
         console.print(finding.text)
         if finding.remedy:
-            console.print(" " * 21 + finding.remedy)
+            console.print(" " * 22 + finding.remedy)
         states.add(finding.state)
     raise typer.Exit(int(State.BROKEN in states))
 

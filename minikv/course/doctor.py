@@ -6,11 +6,14 @@ Kernels run in the workers that checks use, so one that crashes does not take th
 import shutil
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from enum import StrEnum
 from functools import partial
+from importlib import metadata
 from typing import NamedTuple
 
 import torch
+from packaging.specifiers import SpecifierSet
 
 from ..engine import LLM, ModelError
 from ..engine.checkpoint import find_model
@@ -33,12 +36,23 @@ def {KERNEL}(x, out, width, TILE: tl.constexpr):
     tl.store(out, tl.load(x - 1))
 """
 
-REINSTALL = "Run `pip install --upgrade torch`, which brings a Triton that fits it."
+# The releases that have been run, as in pyproject.toml. Colab's install does not enforce them.
+TESTED = {
+    "torch": ">=2.11,<2.15",
+    "triton": ">=3.6,<3.10",
+    "transformers": ">=5.17,<5.28",
+    "typer": ">=0.16,<0.30",
+}
+
+REINSTALL = (
+    f"Run `pip install --upgrade 'torch{TESTED['torch']}'`, which brings a Triton that fits."
+)
 
 
 class State(StrEnum):
     WORKS = "works"
     ABSENT = "absent"
+    UNTESTED = "untested"
     BROKEN = "broken"
 
 
@@ -54,6 +68,7 @@ def examine() -> Iterator[Finding]:
     if HAVE_TRITON:
         COMPILER.start()  # it imports torch meanwhile
     yield _attempt("Engine", _engine, "Lessons need this; mend it first.")
+    yield _versions()
     yield _gpu()
     yield _triton()
     if HAVE_TRITON:
@@ -98,6 +113,19 @@ def _engine() -> str:
         f"A tiny model ran on {llm.model.device}, {llm.engine.backend} back end "
         f"(Python {python}, torch {torch.__version__})."
     )
+
+
+def _versions() -> Finding:
+    found = {}
+    for name in TESTED:
+        with suppress(metadata.PackageNotFoundError):  # Triton may be absent
+            found[name] = metadata.version(name)
+    outside = [n for n in found if not SpecifierSet(TESTED[n], prereleases=True).contains(found[n])]
+    if not outside:
+        return Finding("Versions", State.WORKS, ", ".join(map(" ".join, found.items())) + ".")
+    text = " ".join(f"{n} {found[n]} is outside the tested range {TESTED[n]}." for n in outside)
+    wanted = " ".join(f"'{name}{TESTED[name]}'" for name in outside)
+    return Finding("Versions", State.UNTESTED, text, f"If anything fails, `pip install {wanted}`.")
 
 
 def _gpu() -> Finding:

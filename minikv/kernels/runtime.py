@@ -61,6 +61,29 @@ else:
     INTERPRETED = not isinstance(tl.sum, triton.JITFunction)
 
 
+def _mend_comparisons() -> None:
+    """Make the interpreter give a comparison the type int1, as the compiler does.
+
+    It labels the result with its operands' type. So in `(index < n) & (n > 0)` the scalar becomes
+    a tile of integers, which Triton 3.9 refuses as a mask.
+    """
+    from triton.runtime.interpreter import interpreter_builder as builder
+
+    operate = builder.binary_op
+
+    def binary_op(*operands: Any) -> Any:
+        result = operate(*operands)
+        if result.data.dtype == bool:
+            result.dtype = tl.int1
+        return result
+
+    builder.binary_op = binary_op
+
+
+if INTERPRETED:
+    _mend_comparisons()
+
+
 def triton_obstacle(device: torch.device, fp8: bool = False) -> str | None:
     """Say why Triton's kernels, or its `fp8` ones, cannot run on `device`, or return None."""
     if not HAVE_TRITON:

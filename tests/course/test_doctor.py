@@ -1,5 +1,6 @@
 import os
 import socket
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,18 @@ def test_a_card_that_torch_cannot_see_gets_advice(no_triton, monkeypatch, cuda, 
     monkeypatch.setattr(torch.version, "cuda", cuda)
     monkeypatch.setattr(doctor.shutil, "which", lambda name: f"/usr/bin/{name}")
     assert advice in findings()["GPU"].remedy
+
+
+def test_the_tested_ranges_are_those_that_an_install_keeps_to():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    wanted = {line.partition(";")[0] for line in project["dependencies"]}
+    assert {name + versions for name, versions in doctor.TESTED.items()} <= wanted
+
+
+@pytest.mark.parametrize(("version", "fine"), [("3.9.1", True), ("3.10.0", False), ("3.5", False)])
+def test_a_version_outside_its_range_is_named(no_triton, monkeypatch, version, fine):
+    versions = {"torch": "2.13.0+cpu", "triton": version, "transformers": "5.20", "typer": "0.20"}
+    monkeypatch.setattr(doctor.metadata, "version", versions.get)
+    found = doctor._versions()
+    assert found.state == (State.WORKS if fine else State.UNTESTED)
+    assert f"triton {version}" in found.text and (fine or "'triton>=3.6,<3.10'" in found.remedy)

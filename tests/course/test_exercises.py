@@ -8,7 +8,7 @@ from minikv.course.exercises import EXERCISES
 from minikv.course.judge import judge
 from minikv.course.lift import load
 from minikv.course.verdict import Outcome, assess, observe_safely
-from tests.course.notebooks import case_of, define, solved
+from tests.course.notebooks import case_of, define, solved, with_triton
 from tests.course.other_answers import attention, ending, offload, pages, serving, smaller, tiers
 
 OTHER_ANSWERS = vars(pages) | vars(attention) | vars(serving) | vars(offload)
@@ -75,3 +75,9 @@ def test_an_exercise_is_small_and_knows_distinct_mistakes(name):
     assert max(len(function.args.args) for function in functions) <= 9
     explanations = [mistake.explanation for mistake in EXERCISES[name].mistakes]
     assert len(set(explanations)) == len(explanations) >= 3
+
+
+@with_triton
+def test_the_solution_passes_with_a_scalar_in_its_mask():
+    edit = ("mask=live", "mask=live & (tl.program_id(0) >= 0)")
+    assert check(define("locate_tile", solved("locate_tile", edit))) is None
