@@ -1,9 +1,11 @@
 """What users were promised. Run this module to add new names to released.json."""
 
+import ast
 import importlib
 import inspect
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 import typer
@@ -30,6 +32,41 @@ def callables(name, thing):
         yield name, None
 
 
+def attributes(cls):
+    """Return the public attributes of a class and its instances, but not its methods."""
+    found = set()
+    for owner in cls.__mro__:
+        if owner.__module__.startswith("minikv"):
+            found |= {*inspect.get_annotations(owner)}
+            found |= {name for name, value in vars(owner).items() if not inspect.isfunction(value)}
+            found |= {
+                node.attr
+                for node in ast.walk(ast.parse(inspect.getsource(owner)))
+                if isinstance(node, ast.Attribute)
+                and isinstance(node.ctx, ast.Store)
+                and ast.unparse(node.value) == "self"
+            }
+    return " ".join(sorted(name for name in found if name[0] != "_"))
+
+
+def imports():
+    """Return what the notebooks and the manual's cells import from each of minikv's modules."""
+    root, found = RECORD.parents[1], {}
+    for path in sorted([*root.glob("book/*.md"), *root.glob("book/lessons/*.md")]):
+        text = path.read_text(encoding="utf-8")
+        for module, names in re.findall(r"^ *from (minikv\S*) import (.+)", text, re.MULTILINE):
+            found.setdefault(module, set()).update(names.split(", "))
+    return found
+
+
+def importable(module, name):
+    try:
+        exec(f"from {module} import {name}")
+    except ImportError:
+        return False
+    return True
+
+
 def parameters(function):
     """Spell each as `name`, with * before it if keyword-only and = after it if optional."""
     stars = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_KEYWORD: "**"}
@@ -39,7 +76,7 @@ def parameters(function):
     )
 
 
-def current():
+def current(record):
     names = ["minikv", *(m.name for m in pkgutil.walk_packages(minikv.__path__, "minikv."))]
     modules = [importlib.import_module(name) for name in names if not name.endswith("__main__")]
     public = [
@@ -49,7 +86,19 @@ def current():
     ]
     exercises = [(name, unwrap(exercise.solution)) for name, exercise in EXERCISES.items()]
     commands = typer.main.get_command(app).commands
+    imported = imports()
+    for module, old in record.get("imports", {}).items():  # also those that no page uses any more
+        imported.setdefault(module, set()).update(old.split())
     return {
+        "attributes": {
+            name: attributes(thing)
+            for name, thing in public
+            if inspect.isclass(thing) and attributes(thing)
+        },
+        "imports": {
+            module: " ".join(sorted(name for name in names if importable(module, name)))
+            for module, names in sorted(imported.items())
+        },
         "api": {n: parameters(f) for pair in public for n, f in callables(*pair)},
         "exercises": {n: parameters(f) for pair in exercises for n, f in callables(*pair)},
         "commands": {
@@ -71,21 +120,26 @@ def breaks(old, new):
 
 
 def broken_promises(record, now):
+    def lost(old, new):
+        return not set(old.split()) <= set(new.split())
+
     tests = {
+        "attributes": lost,
+        "imports": lost,
         "api": breaks,
         "exercises": str.__ne__,
-        "commands": lambda old, new: not set(old.split()) <= set(new.split()),
+        "commands": lost,
     }
     return [
         name
         for kind, broken in tests.items()
-        for name, old in record[kind].items()
+        for name, old in record.get(kind, {}).items()
         if name not in now[kind] or broken(old, now[kind][name])
     ]
 
 
 if __name__ == "__main__":
-    now = current()
-    if RECORD.exists() and (broken := broken_promises(json.loads(RECORD.read_text()), now)):
+    record = json.loads(RECORD.read_text())
+    if broken := broken_promises(record, now := current(record)):
         raise SystemExit(f"These would break: {', '.join(broken)}")
     RECORD.write_text(json.dumps(now, indent=1) + "\n")

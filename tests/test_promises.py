@@ -14,7 +14,8 @@ ROOT = Path(__file__).parents[1]
 
 def test_released_names_commands_and_exercises_still_fit():
     pytest.importorskip("jupytext")
-    record, now = json.loads(released.RECORD.read_text()), released.current()
+    record = json.loads(released.RECORD.read_text())
+    now = released.current(record)
     assert released.broken_promises(record, now) == []
     assert record == now, "run `python -m tests.released` to record what is new"
 
