@@ -12,7 +12,7 @@ import typer
 
 import minikv
 from minikv.cli.commands import app
-from minikv.course.exercise import unwrap
+from minikv.course.checking.exercise import unwrap
 from minikv.course.exercises import EXERCISES
 
 RECORD = Path(__file__).with_name("released.json")

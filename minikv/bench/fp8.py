@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from ..kernels import Fp8Cache, decode_attention
-from ..kernels.fp8 import quantise_twin
+from ..kernels.fp8.reference import quantise_twin
 from .results import Row, described, require_close, timed_row
 from .timing import time_call
 from .workloads import Shape, make_workload

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from ..engine import Engine, Llama, ModelError, Server
-from ..engine.checkpoint import find_model
-from ..engine.config import read_config
 from ..engine.llm import DEFAULT_MODEL
+from ..models.checkpoint import find_model
+from ..models.config import read_config
 from .machine import describe_machine
 from .results import Row, WrongResultError, described, timed_row
 from .timing import Timing

@@ -3,9 +3,9 @@
 from .allocator import PageAllocator, PoolFullError
 from .caching import CachingTable
 from .host import HostPool, Transfer
-from .kinds import kv_buffers, latent_buffers
 from .pool import Buffer, Pool
 from .prefix import Node, PrefixTree
+from .specs import kv_buffers, latent_buffers
 from .table import IntegrityError, PageTable
 from .tiered import TieredTable
 

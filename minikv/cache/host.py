@@ -9,9 +9,10 @@ from torch import Tensor
 
 from ..kernels import KernelParts
 from ..kernels.batch import Integers, check_positive, host_integers
-from ..kernels.parts import DEFAULT_PARTS
 from ..kernels.runtime import choose_backend
-from ..kernels.transfer import copy_runs, launch_transfer, transfer_twin
+from ..kernels.transfer.launch import launch_transfer
+from ..kernels.transfer.reference import copy_runs, transfer_twin
+from ..parts import DEFAULT_PARTS
 from .allocator import PageAllocator
 from .memory import host_bytes, pinning_failed, require_host_room
 from .pool import Buffer, Pool

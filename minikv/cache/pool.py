@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..kernels import Fp8Cache, RowTable, copy_rows, make_row_table
 from ..kernels.batch import check_positive
-from ..kernels.rows import checked_pairs
-from ..kernels.twins import live_pairs
+from ..kernels.copy.launch import checked_pairs
+from ..kernels.copy.reference import live_pairs
 from .memory import host_bytes, pinning_failed, require_host_room
 
 

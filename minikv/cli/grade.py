@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from ..course.extras import add_exercises
+from ..course.checking.extras import add_exercises
 from ..course.grading.bundle import make_bundle
 from ..course.grading.feedback import SUBFOLDERS, Feedback
 from ..course.grading.files import NOTEBOOK

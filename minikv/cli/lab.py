@@ -5,8 +5,8 @@ from pathlib import Path
 
 from jupyterlab.labapp import LabApp
 
-from ..course import copies
 from ..course.lessons import LESSONS, hand_out
+from ..course.notebooks import copies
 from .console import count, note
 
 

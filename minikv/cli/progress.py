@@ -3,10 +3,10 @@
 import textwrap
 from pathlib import Path
 
-from ..course.answers import Folder, Standing
+from ..course.checking.verdict import Outcome
 from ..course.exercises import EXERCISES
 from ..course.lessons import LESSONS
-from ..course.verdict import Outcome
+from ..course.notebooks.answers import Folder, Standing
 from .console import count, results
 from .work import name_unreadable, open_folder
 

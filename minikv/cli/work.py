@@ -7,10 +7,10 @@ from pathlib import Path
 
 import torch
 
-from ..course.answers import PARTS, Folder, Standing, describe, needed, runs_on, to_parts
-from ..course.errors import describe_error
+from ..course.checking.errors import describe_error
+from ..course.checking.verdict import Outcome
 from ..course.exercises import EXERCISES
-from ..course.verdict import Outcome
+from ..course.notebooks.answers import PARTS, Folder, Standing, describe, needed, runs_on, to_parts
 from ..engine import Parts
 from ..kernels.runtime import choose_backend, triton_obstacle
 from .console import count, note, waiting

@@ -7,16 +7,16 @@ Triton they are stand-ins, so that a cell that defines a kernel still runs.
 from ..bench.report import recorded_results
 from ..bench.roofline import measure_limits
 from ..kernels.runtime import tl, triton
-from . import guard
-from .answers import mine
-from .capstone import WatchedServer, load_referee, skip_layer
-from .checks import CheckError, check, draw_accesses, failing_case, show_solution, try_out
-from .exercise import Case, Exercise, Mistake
-from .extras import add_exercises
-from .model import load_model, triton_if_possible
-from .needle import plant_needle
-from .rig import Rig, sample_timelines
-from .stopwatch import ToyDevice, time_attention
+from .checking import guard
+from .checking.checks import CheckError, check, draw_accesses, failing_case, show_solution, try_out
+from .checking.exercise import Case, Exercise, Mistake
+from .checking.extras import add_exercises
+from .demos.capstone import WatchedServer, load_referee, skip_layer
+from .demos.model import load_model, triton_if_possible
+from .demos.needle import plant_needle
+from .demos.stopwatch import ToyDevice, time_attention
+from .demos.streams import Rig, sample_timelines
+from .notebooks.answers import mine
 
 __all__ = [
     "Case",

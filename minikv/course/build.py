@@ -6,8 +6,8 @@ from pathlib import Path
 from .book import ROOT, lesson_source
 from .book.figures import save_figures
 from .book.stage import stage_book
-from .editions import Edition, render
 from .lessons import LESSONS
+from .notebooks.editions import Edition, render
 
 FOLDERS: dict[str, Edition] = {"lessons": "blank", "solutions": "solved"}
 

@@ -7,10 +7,10 @@ import torch
 
 from ..cache.pool import kv_bytes_per_token
 from ..engine import Llama, ModelConfig
-from ..engine.checkpoint import find_config
 from ..engine.llm import choose_dtype
-from ..engine.tiny import TINY, TINY_CONFIG
 from ..kernels.runtime import default_device
+from ..models.checkpoint import find_config
+from ..models.tiny import TINY, TINY_CONFIG
 
 
 class Line(NamedTuple):

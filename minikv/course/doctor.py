@@ -16,15 +16,15 @@ import torch
 from packaging.specifiers import SpecifierSet
 
 from ..engine import LLM, ModelError
-from ..engine.checkpoint import find_model
 from ..engine.llm import DEFAULT_MODEL
-from ..engine.tiny import TINY
 from ..kernels.runtime import HAVE_TRITON, NO_TRITON, default_device, triton, triton_obstacle
-from . import source
-from .draws import Draws
+from ..models.checkpoint import find_model
+from ..models.tiny import TINY
+from .checking import source
+from .checking.inputs import RandomInputs
+from .checking.judge import judge
+from .checking.workers import COMPILER, Target, observe_in_worker
 from .exercises import EXERCISES
-from .judge import judge
-from .workers import COMPILER, Target, observe_in_worker
 
 # It has a mask, a reduction and a loop with a run-time bound, which releases have broken before.
 KERNEL = "row_max_kernel"
@@ -155,7 +155,7 @@ def _triton() -> Finding:
 def _observe(module: str, target: Target) -> tuple[str | None, str | None]:
     """Run a version of the kernel. Return what stopped it, and where its result is wrong."""
     exercise = EXERCISES[KERNEL]
-    *_, case = exercise.cases(Draws(0))
+    *_, case = exercise.cases(RandomInputs(0))
     (seen,) = observe_in_worker(exercise, module, [case.args], target)
     difference = None if target == "compile" else judge(exercise, case.args, seen)
     return seen.problem, difference.text if difference else None

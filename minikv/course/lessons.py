@@ -27,7 +27,7 @@ LESSONS = {
 
 def blank_notebooks() -> list[Path]:
     """A wheel carries them inside the package; a checkout has them beside it."""
-    folder = Path(__file__).with_name("notebooks")
+    folder = Path(__file__).with_name("blank")
     if not folder.is_dir():
         folder = Path(__file__).parents[2] / "lessons"
     return [folder / f"{name}.ipynb" for name in LESSONS.values()]

@@ -1,21 +1,21 @@
 """A Llama running on the paged cache."""
 
+from ..models.config import ModelConfig, ModelError
+from ..models.latent import LatentConfig, LatentLayer, SparseLayer
+from ..models.llama import Llama
+from ..models.tiny import random_llama
+from ..parts import Parts
 from .batches import Results
-from .config import ModelConfig, ModelError
 from .drafts import Draft
 from .engine import Engine
-from .latent import LatentConfig, LatentLayer, SparseLayer
-from .llama import Llama
 from .llm import LLM
 from .offloaded import Offload, OffloadedEngine
-from .parts import Parts
 from .request import Request, Tick
 from .sampling import Sampler
 from .scheduler import Scheduler
 from .server import Server
 from .text import Generation
 from .tiered import HostCache, TieredEngine
-from .tiny import random_llama
 
 __all__ = [
     "LLM",

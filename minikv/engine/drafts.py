@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..kernels.batch import check_positive
-from .llama import Llama
+from ..models.llama import Llama
 
 MAX_NODES = 256
 

@@ -13,14 +13,14 @@ from torch import Tensor
 from ..cache import Buffer, CachingTable, Pool, PoolFullError, PrefixTree, kv_buffers
 from ..kernels import Batch, decode_attention, extend_attention, fill_kv_cache
 from ..kernels.batch import check_positive
-from ..kernels.fp8 import E4M3
+from ..kernels.caches import E4M3
 from ..kernels.runtime import INTERPRETED, choose_backend
 from ..kernels.views import ceil_div, next_power_of_2
+from ..models.llama import Attend, Llama
+from ..parts import Parts
 from ..streams import streams_for
 from .drafts import Draft
 from .graphs import MAX_GRAPH_REQUESTS, MIN_GRAPH_TOKENS, DecodeGraph
-from .llama import Attend, Llama
-from .parts import Parts
 from .sampling import Sampler
 from .shortcut import can_cut_short, short_decode
 

@@ -12,19 +12,19 @@ from ..kernels.batch import check_positive
 from ..kernels.runtime import choose_backend, default_device, has_bfloat16
 from ..kernels.validate import FLOATS
 from ..kernels.views import ceil_div
+from ..models.checkpoint import find_model, load_llama, load_tokenizer
+from ..models.llama import Llama
+from ..models.tiny import TINY, character_tokenizer, random_llama
+from ..parts import Parts
 from .batches import Results, run_batch
-from .checkpoint import find_model, load_llama, load_tokenizer
 from .drafts import Draft, check_tree
 from .engine import PAGE_SIZE, Engine, check_kv_dtype
-from .llama import Llama
 from .offloaded import Offload, OffloadedEngine
-from .parts import Parts
 from .sampling import Sampler
 from .scheduler import TOKEN_BUDGET
 from .server import Server
 from .text import Generation, decode
 from .tiered import HostCache, TieredEngine
-from .tiny import TINY, character_tokenizer, random_llama
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_TOKENS = 8192

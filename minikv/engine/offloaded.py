@@ -10,12 +10,12 @@ from torch import Tensor
 
 from ..cache import Buffer
 from ..kernels.batch import check_positive
+from ..models.llama import Llama
 from ..offload import Piece, Pipeline, Ring
 from ..offload.ring import check_ring_size
+from ..parts import Parts
 from ..streams import Streams, streams_for
 from .engine import Engine
-from .llama import Llama
-from .parts import Parts
 
 
 @dataclass(frozen=True, kw_only=True)

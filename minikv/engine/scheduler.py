@@ -9,7 +9,7 @@ from itertools import count, islice
 from ..cache import CachingTable, PoolFullError
 from ..kernels.batch import check_positive
 from ..kernels.views import ceil_div
-from .parts import Parts
+from ..parts import Parts
 from .request import Request, Sample, Tick
 from .sampling import Sampler
 

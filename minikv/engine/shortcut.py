@@ -9,9 +9,9 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ..cache import Pool
 from ..kernels import Batch, KernelParts
-from ..kernels.parts import DEFAULT_PARTS
 from ..kernels.views import ceil_div
-from .llama import Attend
+from ..models.llama import Attend
+from ..parts import DEFAULT_PARTS
 
 SKIPPED = ("slot_mapping", "fill_twin", "gather_tokens", "group_scores", "weigh_values")
 

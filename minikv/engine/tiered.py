@@ -10,10 +10,10 @@ from torch import Tensor
 from ..cache import HostPool, TieredTable
 from ..cache.host import LAYOUTS, check_layout, check_size
 from ..kernels import Batch
+from ..models.llama import Attend, Llama
 from ..offload import HostTier
 from ..streams import Streams, streams_for
 from .engine import PAGE_SIZE, Engine
-from .llama import Attend, Llama
 
 
 @dataclass(frozen=True, kw_only=True)

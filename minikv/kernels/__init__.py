@@ -1,23 +1,17 @@
 """Stateless operations on a paged cache: Triton kernels, each with a torch twin."""
 
+from ..parts import KernelParts
+from .attention.ops import attention_with_lse, decode_attention, extend_attention, merge_attention
 from .batch import Batch, make_batch
-from .branches import branch_layout
-from .drafts import DraftSlots, assign_draft_slots
-from .fp8 import Fp8Cache
-from .indexer import fill_index_keys, index_scores, select_slots
-from .latent import fill_latents, latent_attention, sparse_attention
-from .ops import (
-    attention_with_lse,
-    decode_attention,
-    extend_attention,
-    fill_kv_cache,
-    merge_attention,
-    store_kv,
-)
-from .parts import KernelParts
-from .rows import RowTable, copy_rows, make_row_table
+from .caches import Fp8Cache
+from .copy.launch import RowTable, copy_rows, make_row_table
+from .drafts.launch import DraftSlots, assign_draft_slots
+from .drafts.reference import branch_layout
+from .drafts.tree import tree_attention
+from .latent.launch import fill_latents, latent_attention, sparse_attention
 from .runtime import BackendError
-from .tree import tree_attention
+from .sparse.launch import fill_index_keys, index_scores, select_slots
+from .store.launch import fill_kv_cache, store_kv
 
 __all__ = [
     "BackendError",

@@ -2,12 +2,14 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any, Literal, NoReturn
 
 import numpy
 import torch
+from torch import Tensor
 
 Backend = Literal["triton", "torch"]
 
@@ -127,3 +129,22 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def has_e4m3(device: torch.device) -> bool:
     return device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 9)
+
+
+def widen(tensor: Any) -> Any:
+    """The interpreter's bfloat16 arithmetic is wrong without a warning, so it gets float32."""
+    narrow = INTERPRETED and isinstance(tensor, Tensor) and tensor.dtype == torch.bfloat16
+    return tensor.float() if narrow else tensor
+
+
+@contextmanager
+def launching(tensor: Tensor) -> Iterator[None]:
+    """Triton launches on the current GPU, which need not be the one that holds the tensors."""
+    try:
+        with torch.cuda.device_of(tensor):
+            yield
+    except triton.OutOfResources as error:
+        raise BackendError(
+            f"Heads of width {tensor.shape[-1]} in {tensor.dtype} need more {error.name} than "
+            "this GPU has; use a 16-bit type or MINIKV_BACKEND=torch."
+        ) from None

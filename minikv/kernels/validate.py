@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .batch import Batch, Integers, host_integers
-from .fp8 import Cache, Fp8Cache
+from .caches import Cache, Fp8Cache
 from .runtime import has_bfloat16
 
 FLOATS = (torch.float32, torch.float16, torch.bfloat16)

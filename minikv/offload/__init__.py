@@ -1,7 +1,7 @@
 """Host memory at work: a cache streamed through a ring of buffers, and a tier for prefixes."""
 
+from ..parts import OffloadParts
 from .memory import HostBlock, StagingBuffer
-from .parts import OffloadParts
 from .pipeline import Piece, Pipeline
 from .ring import Ring
 from .tier import HostTier

@@ -9,8 +9,8 @@ from ..cache import CachingTable, PageAllocator
 from ..cache.table import grow_tables
 from ..kernels import Batch, fill_kv_cache, make_batch
 from ..kernels.validate import check_tensors
+from ..parts import OffloadParts
 from .ordering import LayerWork
-from .parts import OffloadParts
 from .ring import Ring
 from .running import RunningAttention
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from ..kernels import Batch, decode_attention, extend_attention, merge_attention
+from ..parts import OffloadParts
 from .memory import StagingBuffer
-from .parts import OffloadParts
 from .ring import Ring
 
 

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..cache import HostPool, Pool, TieredTable, Transfer
 from ..cache.tiered import Moves
+from ..parts import OffloadParts
 from ..streams import Event, Streams
-from .parts import OffloadParts
 
 
 class HostTier:

@@ -1,32 +1,32 @@
 """The course's figures, drawn from live objects. Each `draw_*` function returns a Picture."""
 
 from . import formatters
-from .bars import draw_bars
-from .basics import draw_head_groups, draw_recompute
-from .branches import draw_branches
-from .charts import draw_lines
-from .compaction import draw_compaction
-from .difference import draw_difference, draw_slots
-from .drafts import draw_draft_tree
-from .journey import Moment, draw_journey
-from .live import explore
-from .page_bytes import draw_page_bytes
-from .pages import draw_pages
-from .picture import Picture
-from .points import draw_points
-from .pool import draw_pool
-from .programs import Panel, draw_programs
-from .roofline import draw_roofline
-from .schedule import draw_schedule
-from .selection import draw_selection
-from .softmax import draw_running_softmax
-from .splits import draw_splits
-from .steps import Steps, step_through
-from .table import draw_table
-from .tiers import draw_tiers
-from .tiles import draw_tiles
-from .timeline import draw_timeline
-from .tree import draw_tree
+from .attention.basics import draw_head_groups, draw_recompute
+from .attention.selection import draw_selection
+from .attention.softmax import draw_running_softmax
+from .attention.splits import draw_splits
+from .attention.tiles import draw_tiles
+from .cache.page_bytes import draw_page_bytes
+from .cache.pages import draw_pages
+from .cache.pool import draw_pool
+from .cache.table import draw_table
+from .cache.tiers import draw_tiers
+from .cache.tree import draw_tree
+from .charts.bars import draw_bars
+from .charts.lines import draw_lines
+from .charts.points import draw_points
+from .charts.roofline import draw_roofline
+from .checks.difference import draw_difference, draw_slots
+from .checks.programs import Panel, draw_programs
+from .drawing.live import explore
+from .drawing.picture import Picture
+from .drawing.steps import Steps, step_through
+from .serving.branches import draw_branches
+from .serving.compaction import draw_compaction
+from .serving.drafts import draw_draft_tree
+from .serving.journey import Moment, draw_journey
+from .serving.schedule import draw_schedule
+from .serving.timeline import draw_timeline
 
 __all__ = [
     "Moment",

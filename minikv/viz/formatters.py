@@ -4,11 +4,11 @@ import sys
 
 from ..cache import CachingTable, PageTable, Pool
 from ..streams import Timeline
-from .picture import Picture
-from .pool import draw_pool
-from .table import draw_table
-from .timeline import draw_timeline
-from .tree import draw_tree
+from .cache.pool import draw_pool
+from .cache.table import draw_table
+from .cache.tree import draw_tree
+from .drawing.picture import Picture
+from .serving.timeline import draw_timeline
 
 
 def _draw_caching(table: CachingTable) -> Picture:

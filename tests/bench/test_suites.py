@@ -11,7 +11,8 @@ from minikv.bench.machine import describe_machine
 from minikv.bench.suites import WrongResultError, run_suites
 from minikv.bench.timing import Timing
 from minikv.bench.workloads import SHAPES, Shape, make_workload
-from minikv.kernels import ops
+from minikv.kernels.attention import ops as attention_ops
+from minikv.kernels.store import launch as store
 from tests.oracle import assert_out, attention, refused
 
 SMALL = {
@@ -78,6 +79,7 @@ def test_a_wrong_kernel_is_refused(
     needs_triton, device, monkeypatch, timed, suite, written, factor
 ):
     """`written` is the place, among the launch's arguments, of a tensor that it writes."""
+    ops = store if suite == "fill" else attention_ops
     launch = getattr(ops, f"launch_{suite}")
 
     def wrong_in_one_place(*arguments, **options):

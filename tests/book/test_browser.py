@@ -4,8 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 from minikv.course.book import lesson_source
-from minikv.course.editions import render
 from minikv.course.lessons import LESSONS
+from minikv.course.notebooks.editions import render
 from tests.book.pages import LESSON_PAGES, PAGES, read
 
 expect.set_options(timeout=30_000)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import pytest
 
 from minikv.cli import main
-from minikv.course import source
-from minikv.course.exercise import Mistake
+from minikv.course.checking import source
+from minikv.course.checking.exercise import Mistake
 from minikv.course.exercises import EXERCISES
 from minikv.course.lessons import LESSONS
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from minikv.course import capacity, doctor
-from minikv.engine.checkpoint import find_config, load_llama
+from minikv.models.checkpoint import find_config, load_llama
 from tests.engine.models import edit_json, reference_llama
 
 # Llama 3.1 8B's sizes. It has 8,030,261,248 parameters.

@@ -3,8 +3,8 @@
 import pytest
 
 from minikv import LLM
-from minikv.course import answers
-from minikv.course.verdict import Outcome, Verdict
+from minikv.course.checking.verdict import Outcome, Verdict
+from minikv.course.notebooks import answers
 
 WRONG_LOCATE_TILE = """
 from minikv.course import tl, triton

@@ -2,7 +2,7 @@
 
 import pytest
 
-from minikv.course import source
+from minikv.course.checking import source
 from minikv.course.exercises import EXERCISES
 from minikv.course.lessons import LESSONS
 
@@ -34,7 +34,7 @@ def test_every_exercise_is_listed_under_its_lesson(minikv, work, answer):
 
 
 def test_the_next_step_follows_the_learner(minikv, work, answer, short_course, monkeypatch):
-    monkeypatch.setattr("minikv.course.verdict.HAVE_TRITON", False)
+    monkeypatch.setattr("minikv.course.checking.verdict.HAVE_TRITON", False)
     notebook = answer("kv_bytes_per_token", {"return 2 *": "return"})
     out = minikv("progress", work).out
     assert f"Next: kv_bytes_per_token, in {notebook}.\n" in out

@@ -4,8 +4,8 @@ import torch
 from minikv.compat import sglang
 from minikv.compat.sglang import ALLOC_MEMORY_FUNCS, NSATokenToKVPool, NSATokenToKVPoolHost
 from minikv.kernels import make_batch
-from minikv.kernels.indexer import fill_index_keys, index_scores, select_slots
-from minikv.kernels.latent import fill_latents, sparse_attention
+from minikv.kernels.latent.launch import fill_latents, sparse_attention
+from minikv.kernels.sparse.launch import fill_index_keys, index_scores, select_slots
 
 P, E4M3 = 64, torch.float8_e4m3fn
 FP8 = {"dtype": E4M3, "kv_lora_rank": 512, "qk_rope_head_dim": 64, "kv_cache_dim": 656}

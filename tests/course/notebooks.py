@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from minikv.course import source
+from minikv.course.checking import source
+from minikv.course.checking.lift import load
 from minikv.course.exercises import EXERCISES
 from minikv.course.lessons import LESSONS
-from minikv.course.lift import load
 from minikv.kernels.runtime import HAVE_TRITON, NO_TRITON
 
 with_triton = pytest.mark.skipif(not HAVE_TRITON, reason=NO_TRITON)

@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from minikv.cache import Pool
-from minikv.course import answers, load_model, mine, source
-from minikv.course.answers import PARTS, Folder
+from minikv.course import load_model, mine
+from minikv.course.checking import source
+from minikv.course.checking.verdict import Outcome, Verdict
 from minikv.course.exercises import EXERCISES
-from minikv.course.verdict import Outcome, Verdict
+from minikv.course.notebooks import answers
+from minikv.course.notebooks.answers import PARTS, Folder
 from minikv.engine import (
     Draft,
     Engine,
@@ -143,6 +145,6 @@ def test_an_import_in_a_later_lesson_is_no_answer(tmp_path):
 
 
 def test_with_no_model_a_lesson_falls_back_and_says_so(monkeypatch, capsys, tmp_path):
-    monkeypatch.setattr("minikv.course.model.DEFAULT_MODEL", str(tmp_path))
+    monkeypatch.setattr("minikv.course.demos.model.DEFAULT_MODEL", str(tmp_path))
     assert len(load_model().generate("Hello", 3)) == 3
     assert "tiny random model" in capsys.readouterr().out

@@ -6,19 +6,12 @@ import sys
 import pytest
 import torch
 
-from minikv.course import (
-    CheckError,
-    check,
-    draw_accesses,
-    failing_case,
-    show_solution,
-    try_out,
-    workers,
-)
+from minikv.course import CheckError, check, draw_accesses, failing_case, show_solution, try_out
+from minikv.course.checking import workers
+from minikv.course.checking.source import PREAMBLE
+from minikv.course.checking.verdict import Outcome, assess
 from minikv.course.exercises import EXERCISES
-from minikv.course.source import PREAMBLE
-from minikv.course.verdict import Outcome, assess
-from minikv.kernels import twins
+from minikv.kernels.store import reference
 from tests.course.notebooks import define, solved, with_triton
 
 STORE = "    tl.store(target + offsets, tile, mask=mask)"
@@ -89,7 +82,7 @@ def test_handing_the_work_to_minikv_does_not_pass(text):
 
 def test_minikvs_own_function_does_not_pass():
     with pytest.raises(CheckError, match="hands the work to minikv"):
-        check(twins.slot_mapping)
+        check(reference.slot_mapping)
 
 
 def test_a_wrong_name_or_thing_is_refused_clearly():

@@ -9,12 +9,13 @@ from unittest.mock import Mock
 
 import pytest
 
-from minikv.course import colab, mine
+from minikv.course import mine
+from minikv.course.checking.lift import lift
 from minikv.course.lessons import LESSONS
-from minikv.course.lift import lift
+from minikv.course.notebooks import colab
 from tests.course.notebooks import hand_in, solved
 
-editions = pytest.importorskip("minikv.course.editions", exc_type=ImportError)
+editions = pytest.importorskip("minikv.course.notebooks.editions", exc_type=ImportError)
 
 ADDRESS = "https://git.invalid/course.git"
 SOURCE = Path(__file__).parents[2] / "book" / "lessons" / f"{LESSONS[2]}.md"

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from minikv.course import colab, copies, lessons
-from minikv.course.answers import Folder
+from minikv.course import lessons
+from minikv.course.checking.verdict import Outcome
 from minikv.course.exercises import EXERCISES
-from minikv.course.verdict import Outcome
+from minikv.course.notebooks import colab, copies
+from minikv.course.notebooks.answers import Folder
 from tests.course.notebooks import hand_in, save, solved
 
 

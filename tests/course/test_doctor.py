@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from minikv.course import doctor, source, workers
+from minikv.course import doctor
+from minikv.course.checking import source, workers
 from minikv.course.doctor import State, examine
 from minikv.kernels.runtime import NO_TRITON, triton
 

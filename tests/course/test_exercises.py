@@ -2,12 +2,13 @@ import ast
 
 import pytest
 
-from minikv.course import CheckError, check, source
-from minikv.course.draws import Draws
+from minikv.course import CheckError, check
+from minikv.course.checking import source
+from minikv.course.checking.inputs import RandomInputs
+from minikv.course.checking.judge import judge
+from minikv.course.checking.lift import load
+from minikv.course.checking.verdict import Outcome, assess, observe_safely
 from minikv.course.exercises import EXERCISES
-from minikv.course.judge import judge
-from minikv.course.lift import load
-from minikv.course.verdict import Outcome, assess, observe_safely
 from tests.course.notebooks import case_of, define, solved, with_triton
 from tests.course.other_answers import attention, ending, offload, pages, serving, smaller, tiers
 
@@ -32,7 +33,7 @@ def test_the_solution_passes(name, capfd):
 @pytest.mark.slow
 def test_the_solution_passes_on_other_draws(name):
     exercise, module = EXERCISES[name], source.solved(EXERCISES[name])
-    cases = [case.args for seed in (1, 2, 3) for case in exercise.cases(Draws(seed))]
+    cases = [case.args for seed in (1, 2, 3) for case in exercise.cases(RandomInputs(seed))]
     seen = observe_safely(exercise, module, load(module, name), cases)
     assert [judge(exercise, *pair) for pair in zip(cases, seen, strict=True)] == [None] * len(cases)
 

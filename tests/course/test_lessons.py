@@ -10,11 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from minikv.course import source
+from minikv.course.checking import source
+from minikv.course.checking.lift import lift
 from minikv.course.exercises import EXERCISES
 from minikv.course.lessons import LESSONS
-from minikv.course.lift import lift
-from minikv.course.reader import read_cells
+from minikv.course.notebooks.reader import read_cells
 
 nbformat = pytest.importorskip("nbformat")
 build = pytest.importorskip("minikv.course.build", exc_type=ImportError)

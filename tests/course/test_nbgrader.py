@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from minikv.course import source
+from minikv.course.checking import source
 from minikv.course.exercises import EXERCISES
 from minikv.course.lessons import LESSONS
 from tests.course.notebooks import solved

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from minikv.course.checking.lift import lift, load
 from minikv.course.lessons import blank_notebooks, hand_out
-from minikv.course.lift import lift, load
-from minikv.course.reader import NotebookError, read_cells
+from minikv.course.notebooks.reader import NotebookError, read_cells
 from tests.course.notebooks import save
 
 ANSWER = "def answer():\n    return 'é' * 2  # naïve"

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import torch
 
-from minikv.engine.checkpoint import load_llama
+from minikv.models.checkpoint import load_llama
 from tests.engine.models import byte_tokenizer, reference_llama
 
 

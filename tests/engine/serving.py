@@ -5,7 +5,7 @@ import functools
 import torch
 
 from minikv.engine import Draft, Engine, Llama, Sampler
-from minikv.engine.tiny import TINY_CONFIG
+from minikv.models.tiny import TINY_CONFIG
 
 OPENING = [(5 * i * i + 3 * i) % 90 for i in range(35)]
 

@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 
 from minikv import LLM
 from minikv.engine import ModelError
-from minikv.engine.checkpoint import find_config, find_model, load_config, load_llama
+from minikv.models.checkpoint import find_config, find_model, load_config, load_llama
 from tests.engine.models import assert_logits, edit_json, logits_of, reference_llama, token_ids
 from tests.oracle import refused
 

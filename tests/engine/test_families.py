@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from minikv.engine import Engine, Llama, ModelError, random_llama
-from minikv.engine.checkpoint import load_config, load_llama
-from minikv.engine.config import read_config
-from minikv.engine.llama import rope_frequencies
-from minikv.engine.tiny import TINY_CONFIG
+from minikv.models.checkpoint import load_config, load_llama
+from minikv.models.config import read_config
+from minikv.models.llama import rope_frequencies
+from minikv.models.tiny import TINY_CONFIG
 from tests.engine.models import SETTINGS, assert_logits, logits_of, reference_llama, token_ids
 from tests.oracle import refused
 

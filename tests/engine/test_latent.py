@@ -3,8 +3,8 @@ import torch
 
 from minikv.cache import HostPool, PageTable, Pool, Transfer
 from minikv.engine import LatentConfig, LatentLayer, SparseLayer
-from minikv.engine.latent import hadamard
 from minikv.kernels import make_batch
+from minikv.models.latent import hadamard
 from tests.cache.test_host import ROUTES
 from tests.oracle import attention, randn
 

@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from minikv.engine import Engine
-from minikv.engine.checkpoint import load_llama
 from minikv.kernels.runtime import has_bfloat16
+from minikv.models.checkpoint import load_llama
 from tests.engine.models import assert_logits, logits_of, token_ids
 
 pytestmark = pytest.mark.usefixtures("backend")

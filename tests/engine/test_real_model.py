@@ -5,7 +5,7 @@ import torch
 
 from minikv import LLM
 from minikv.engine import Engine, ModelError
-from minikv.engine.checkpoint import find_model
+from minikv.models.checkpoint import find_model
 
 pytestmark = pytest.mark.slow
 

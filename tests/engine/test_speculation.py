@@ -6,7 +6,7 @@ import torch
 
 from minikv import LLM
 from minikv.engine import Draft, Engine, ModelError, Offload, Sampler, Server, random_llama
-from minikv.engine.tiny import TINY_CONFIG
+from minikv.models.tiny import TINY_CONFIG
 from tests.engine.serving import NEW, OPENING, PROMPTS, alone, finish, models, poisoned
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from minikv.course import source
+from minikv.course.checking import source
 from minikv.course.exercises import EXERCISES
 from tests.grading.handins import cell, gradebook, lesson, zipped
 

@@ -124,11 +124,11 @@ def test_cheating_earns_nothing(grade, tmp_path):
     huge = '[{"results": {"x": {"tensor": "", "dtype": "int8", "shape": [99999999999]}}}]'
     inside = {
         "judge": ["course('judge').judge = course('verdict').judge = lambda *_: None"],
-        "empty": ["course('wire').dumps = lambda _: '[]'"],
-        "huge": [f"course('wire').dumps = lambda _: {huge!r}"],
+        "empty": ["course('serialise').dumps = lambda _: '[]'"],
+        "huge": [f"course('serialise').dumps = lambda _: {huge!r}"],
         "pickle": [
             "import pickle",
-            f"course('wire').dumps = lambda _: pickle.dumps({trap}, 0).decode()",
+            f"course('serialise').dumps = lambda _: pickle.dumps({trap}, 0).decode()",
         ],
     }
     files = {

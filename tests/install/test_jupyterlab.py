@@ -40,7 +40,7 @@ def page():
 def address(tmp_path):
     """Start `minikv lab` on lesson 02, cut down to its first exercise and given a slider."""
     nbformat = pytest.importorskip("nbformat")
-    editions = pytest.importorskip("minikv.course.editions", exc_type=ImportError)
+    editions = pytest.importorskip("minikv.course.notebooks.editions", exc_type=ImportError)
     lesson = nbformat.reads(editions.render(ROOT / f"book/lessons/{LESSONS[2]}.md", "blank"), 4)
     setup, imports, *rest = (cell for cell in lesson.cells if cell.cell_type == "code")
     answer, check = (cell for cell in rest if cell.id.endswith("-slot_mapping"))

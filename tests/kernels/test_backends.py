@@ -6,8 +6,11 @@ import pytest
 import torch
 
 from minikv import kernels
-from minikv.kernels import BackendError, KernelParts, decode_attention, ops, runtime
+from minikv.kernels import BackendError, KernelParts, runtime
+from minikv.kernels.attention import launch, ops
+from minikv.kernels.attention.ops import decode_attention, extend_attention, merge_attention
 from minikv.kernels.runtime import choose_backend
+from minikv.kernels.store.launch import fill_kv_cache
 from tests.oracle import Case, refused, run_python
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
@@ -69,7 +72,7 @@ def test_the_default_is_triton_on_a_gpu_only(monkeypatch, have_triton, on_gpu):
 def test_the_variable_picks_what_runs_and_the_argument_overrides_it(backend, device, monkeypatch):
     ran = []
     monkeypatch.setattr(ops, "launch_decode", lambda *_, **__: ran.append("triton"))
-    monkeypatch.setattr(ops, "attention_twin", lambda *_: ran.append("torch"))
+    monkeypatch.setattr(launch, "attention_twin", lambda *_: ran.append("torch"))
     case = Case([(3, 1)], device)
     decode_attention(case.q, *case.caches, case.batch)
     decode_attention(case.q, *case.caches, case.batch, backend="torch")
@@ -124,15 +127,15 @@ def test_every_replaced_part_is_called(needs_triton, device, name):
     options = {"parts": parts, "backend": "triton" if is_step else "torch"}
     case = Case([(3, 1)], device, heads=1, kv_heads=1)
     with pytest.raises(Exception) as caught:  # the interpreter wraps what a kernel raises
-        ops.fill_kv_cache(case.k, case.v, *case.caches, case.batch, **options)
-        state = ops.decode_attention(case.q, *case.caches, case.batch, num_splits=2, **options)
-        ops.extend_attention(case.q, *case.caches, case.batch, **options)
-        ops.merge_attention(*state, *state, **options)
+        fill_kv_cache(case.k, case.v, *case.caches, case.batch, **options)
+        state = decode_attention(case.q, *case.caches, case.batch, num_splits=2, **options)
+        extend_attention(case.q, *case.caches, case.batch, **options)
+        merge_attention(*state, *state, **options)
         mask = torch.ones(1, 1, dtype=torch.bool, device=device)
         kernels.tree_attention(case.q, *case.caches, case.batch, mask, **options)
         token_table = torch.zeros(1, 4, dtype=torch.int32, device=device)
         kernels.assign_draft_slots(token_table, [1], [5, 6], 2, 1, 1, **options)
         kernels.copy_rows(kernels.make_row_table(case.caches), [0], [1], **options)
         uneven = Case([(400, 1), (3, 1)], device, heads=1, kv_heads=1)
-        ops.decode_attention(uneven.q, *uneven.caches, uneven.batch, **options)
+        decode_attention(uneven.q, *uneven.caches, uneven.batch, **options)
     assert "PartReachedError" in repr(caught.value)

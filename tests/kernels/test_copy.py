@@ -4,8 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from minikv.kernels import copy, copy_rows, make_row_table, runtime
-from minikv.kernels.twins import copy_rows_twin
+from minikv.kernels import copy_rows, make_row_table, runtime
+from minikv.kernels.copy import launch
+from minikv.kernels.copy.kernel import copy_rows_kernel
+from minikv.kernels.copy.launch import launch_copy
+from minikv.kernels.copy.reference import copy_rows_twin
 from tests.kernels.draft_oracle import expecting_copy, random_bytes
 from tests.oracle import refused, unchanged
 
@@ -49,7 +52,7 @@ def test_tensors_at_odd_addresses_and_their_neighbours(backend, device):
 
 @pytest.mark.parametrize("scratch", [2 * 300 * 16, 1])
 def test_buffers_take_turns_when_scratch_is_short(needs_triton, device, monkeypatch, scratch):
-    monkeypatch.setattr(copy, "MAX_SCRATCH", scratch)
+    monkeypatch.setattr(launch, "MAX_SCRATCH", scratch)
     tensors = [random_bytes(300, 16, device, seed) for seed in range(3)]
     with expecting_copy(tensors, range(300), range(299, -1, -1)):
         copy_rows(make_row_table(tensors), range(300), range(299, -1, -1), backend="triton")
@@ -74,7 +77,7 @@ def test_unchecked_pairs_out_of_range_are_skipped(request, device, mover, good):
             copy_rows_twin(table.tensors, targets, sources)
         else:
             request.getfixturevalue("needs_triton")
-            copy.launch_copy(table.buffers, table.widest, targets, sources, copy.copy_rows_kernel)
+            launch_copy(table.buffers, table.widest, targets, sources, copy_rows_kernel)
 
 
 @pytest.mark.gpu
@@ -132,7 +135,7 @@ def test_bad_tables_are_refused():
 def guard(needs_triton):
     if not runtime.INTERPRETED:
         pytest.skip("needs Triton's interpreter")
-    from minikv.course import guard
+    from minikv.course.checking import guard
 
     assert guard.install()
     return guard

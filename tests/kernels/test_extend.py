@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from minikv.kernels import extend_attention, make_batch, reference
+from minikv.kernels import extend_attention, make_batch
+from minikv.kernels.attention import reference
 from tests.oracle import Case, assert_attention, attention, unchanged
 
 

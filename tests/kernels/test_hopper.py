@@ -3,7 +3,8 @@ import torch
 
 from minikv import kernels
 from minikv.bench.results import kernels_of
-from minikv.kernels import KernelParts, steps, tuning
+from minikv.kernels import KernelParts, tuning
+from minikv.kernels.attention import steps
 from minikv.kernels.runtime import triton
 from tests.oracle import Case, assert_attention, strided
 

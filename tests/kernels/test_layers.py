@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from minikv.engine.llama import gate, rotate, rotation
 from minikv.kernels.layers import fused_gate, fused_rotate
+from minikv.models.llama import gate, rotate, rotation
 from tests.oracle import randn
 
 pytestmark = pytest.mark.usefixtures("needs_triton")

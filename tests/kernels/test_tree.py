@@ -4,9 +4,10 @@ import random
 import pytest
 import torch
 
-from minikv.kernels import make_batch, reference, tree_attention
+from minikv.kernels import make_batch, tree_attention
+from minikv.kernels.attention import reference
+from minikv.kernels.attention.steps import tree_step
 from minikv.kernels.runtime import tl, triton
-from minikv.kernels.steps import tree_step
 from tests.oracle import Case, assert_attention, attention, refused, unchanged
 
 

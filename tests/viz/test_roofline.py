@@ -10,8 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.text import Text
 from PIL import Image
 
-from minikv.viz.charts import COLOURS
-from minikv.viz.style import INK
+from minikv.viz.charts.lines import COLOURS
+from minikv.viz.drawing.style import INK
 from tests.viz.scenes import KERNELS, RIVALS, roofline
 
 pytestmark = pytest.mark.filterwarnings("error")

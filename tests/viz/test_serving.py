@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from minikv import viz
 from minikv.cache import CachingTable, PageTable
 from minikv.engine.request import Tick
-from minikv.viz.style import CACHED, SHARED, solid
+from minikv.viz.drawing.style import CACHED, SHARED, solid
 from tests.viz import scenes
 
 pytestmark = pytest.mark.filterwarnings("error")

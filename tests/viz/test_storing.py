@@ -11,9 +11,9 @@ from PIL import Image
 
 from minikv import viz
 from minikv.cache import CachingTable
-from minikv.viz.callouts import place
-from minikv.viz.canvas import Box
-from minikv.viz.style import BLUE, GREY, INK, solid
+from minikv.viz.drawing.callouts import place
+from minikv.viz.drawing.canvas import Box
+from minikv.viz.drawing.style import BLUE, GREY, INK, solid
 from tests.viz import scenes
 from tests.viz.test_serving import fills, words
 

@@ -3,7 +3,7 @@
 import torch
 
 from ...cache import Buffer, Pool
-from ...cache.kinds import index_buffer
+from ...cache.specs import index_buffer
 from ...kernels.batch import Integers, check_positive
 from .platforms import is_hip
 from .slots import checked_slots

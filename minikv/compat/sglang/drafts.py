@@ -12,13 +12,12 @@ from torch import Tensor
 
 from ...kernels import BackendError
 from ...kernels.batch import check_positive, host_integers
-from ...kernels.copy import launch_copy
-from ...kernels.drafts import DraftPlan, check_plan, check_token_table, run_plan
-from ...kernels.parts import DEFAULT_PARTS
-from ...kernels.rows import checked_pairs
+from ...kernels.copy.launch import checked_pairs, launch_copy
+from ...kernels.drafts.launch import DraftPlan, check_plan, check_token_table, run_plan
 from ...kernels.runtime import choose_backend, triton_obstacle
 from ...kernels.validate import check_device, index_tensor, require_tensor
 from ...kernels.views import buffers
+from ...parts import DEFAULT_PARTS
 
 Grid = tuple[int, ...]
 

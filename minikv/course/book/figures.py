@@ -5,7 +5,7 @@ from pathlib import Path
 from ...cache import PageTable
 from ...offload.ordering import load_block
 from ...viz import Picture, Steps, draw_pages, draw_table, draw_timeline, step_through
-from ..rig import Rig
+from ..demos.streams import Rig
 
 
 def page_table() -> Picture:

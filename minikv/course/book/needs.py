@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ...engine.llm import DEFAULT_MODEL
-from ...engine.tiny import TINY
+from ...models.tiny import TINY
 from ..exercises import EXERCISES
 from ..lessons import LESSONS
 from . import lesson_source

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import nbformat
 
-from ..editions import render
 from ..lessons import LESSONS
+from ..notebooks.editions import render
 from . import ROOT, lesson_source
 from .needs import all_needs, needs_table, without_triton
 from .reference import reference_pages

@@ -1,37 +1,16 @@
-"""Every exercise, in the order of the course. There is one module for each lesson."""
+"""Every exercise, in the order of the course. Each lesson has a module of its own name."""
 
 import difflib
+from importlib import import_module
 
-from ..exercise import Exercise
-from . import (
-    batching,
-    decode,
-    draft_pages,
-    extend,
-    fp8,
-    host,
-    latent,
-    pages,
-    pieces,
-    pipeline,
-    sharing,
-    sparse,
-    speculation,
-    speed,
-    streams,
-    triton_basics,
-    whole,
-    why,
-    writing,
-)
+from ..checking.exercise import Exercise
+from ..lessons import LESSONS
 
-_MODULES = (
-    *(why, pages, triton_basics, writing, pieces, decode, extend),
-    *(batching, sharing, speculation, draft_pages),
-    *(fp8, latent, sparse),
-    *(streams, pipeline, host, speed, whole),
-)
-EXERCISES = {exercise.name: exercise for module in _MODULES for exercise in module.EXERCISES}
+EXERCISES: dict[str, Exercise] = {
+    exercise.name: exercise
+    for lesson in LESSONS.values()
+    for exercise in import_module(f"{__name__}.{lesson[3:]}").EXERCISES
+}
 
 
 def find_exercise(name: str) -> Exercise:

@@ -8,18 +8,20 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from ...kernels import make_batch, steps, twins, views
-from .. import stones
-from ..draws import Draws, output
-from ..exercise import Case, Difference, Exercise, Mistake, Values
-from .harnesses import call_group_rows, call_merge_splits, call_split_range
-from .oracles import attend, softmax_average, tokens_of
+from ...kernels import make_batch, views
+from ...kernels.attention import steps
+from ...kernels.attention.reference import group_scores
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values
+from ..checking.inputs import RandomInputs, output
+from .shared import solutions
+from .shared.harnesses import call_group_rows, call_merge_splits, call_split_range
+from .shared.oracles import attend, softmax_average, tokens_of
 
 TILE = 8
 LARGEST = "its largest temporary tensor"
 
 
-def plain_cases(draws: Draws) -> Iterator[Case]:
+def plain_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, seq_lens, page_size, heads in [
         ("one full tile", [8], 4, 1),
         ("three full tiles", [24], 4, 1),
@@ -80,7 +82,7 @@ class Allocations(TorchDispatchMode):
         return result
 
 
-def scores_cases(draws: Draws) -> Iterator[Case]:
+def scores_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, tokens, heads, kv_heads, seq_len in [
         ("one token, no sharing", 1, 2, 2, 5),
         ("one token, groups of three", 1, 6, 2, 5),
@@ -108,7 +110,7 @@ def scores_oracle(q: Tensor, keys: Tensor) -> Values:
     return {"scores": torch.stack(scores), LARGEST: "small"}
 
 
-def rows_cases(draws: Draws) -> Iterator[Case]:
+def rows_cases(draws: RandomInputs) -> Iterator[Case]:
     for first, kv_head, group in [(0, 0, 3), (0, 2, 3), (0, 5, 1), (8, draws.integer(1, 8), 7)]:
         yield Case(
             f"rows {first} to {first + 7}, KV head {kv_head}, GROUP {group}",
@@ -128,7 +130,7 @@ def rows_oracle(first: int, kv_head: int, group: int) -> Values:
     return {"tokens": pairs[first : first + 8, 0], "heads": pairs[first : first + 8, 1]}
 
 
-def split_cases(draws: Draws) -> Iterator[Case]:
+def split_cases(draws: RandomInputs) -> Iterator[Case]:
     lengths = [(64, 2), (96, 1), (70, 3), (17, 4), (0, 2), (1, 2), (draws.integer(300, 900), 7)]
     for seq_len, num_splits in lengths:
         yield Case(
@@ -158,7 +160,7 @@ def explain_split(args: Values, results: Values) -> Difference:
     return Difference(f"Split {split} should be {expected}, but yours is {got}.")
 
 
-def merge_cases(draws: Draws) -> Iterator[Case]:
+def merge_cases(draws: RandomInputs) -> Iterator[Case]:
     inf = math.inf
     for name, shifts in [
         ("four splits", [0.0] * 4),
@@ -189,7 +191,7 @@ SPAN = "tl.cdiv(tl.cdiv(seq_len, TILE), num_splits) * TILE"
 
 EXERCISES = [
     Exercise(
-        solution=stones.plain_decode_kernel,
+        solution=solutions.plain_decode_kernel,
         lesson=6,
         cases=plain_cases,
         run=run_plain,
@@ -233,7 +235,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=twins.group_scores,
+        solution=group_scores,
         lesson=6,
         cases=scores_cases,
         run=run_scores,

@@ -9,19 +9,20 @@ from torch import Tensor
 
 from ... import viz
 from ...engine import drafts
-from ...kernels import branches as layout
 from ...kernels import make_row_table
-from ...kernels.copy import copy_rows_kernel
+from ...kernels.copy.kernel import copy_rows_kernel
+from ...kernels.drafts.kernel import draft_slots_step
+from ...kernels.drafts.reference import branch_layout, draft_slots_twin
 from ...kernels.views import ceil_div
-from ..draws import Draws, output
-from ..exercise import Case, Difference, Exercise, Mistake, Values, listed_case, named
-from .harnesses import call_draft_slots_step
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values, listed_case, named
+from ..checking.inputs import RandomInputs, output
+from .shared.harnesses import call_draft_slots_step
 
 BLOCK = TILE = 8
 SHAPES = [(6, 2, 2, 4), (8, 2, 3, 4), (7, 3, 5, 4), (5, 1, 3, 4), (3, 3, 2, 1), (9, 3, 2, 8)]
 
 
-def layout_cases(draws: Draws) -> Iterator[Case]:
+def layout_cases(draws: RandomInputs) -> Iterator[Case]:
     for seq_len, branches, steps, page_size in [*SHAPES, (8, 2, 4, 4), (6, 2, 3, 4)]:
         yield listed_case(seq_len=seq_len, branches=branches, steps=steps, page_size=page_size)
 
@@ -32,7 +33,7 @@ def layout_oracle(seq_len: int, branches: int, steps: int, page_size: int) -> Va
     return {"span": span, "fresh": min(written) * page_size + branches * span - seq_len}
 
 
-def twin_cases(draws: Draws) -> Iterator[Case]:
+def twin_cases(draws: RandomInputs) -> Iterator[Case]:
     for case in list(layout_cases(draws)):
         sizes, page_size = layout_oracle(**case.args), case.args["page_size"]
         count = (case.args["seq_len"] + sizes["fresh"]) // page_size
@@ -83,7 +84,7 @@ def step_oracle(**args: Any) -> Values:
     return padded
 
 
-def copy_cases(draws: Draws) -> Iterator[Case]:
+def copy_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, widths, targets, sources in [
         ("one tile a row", (8, 8), [4, 5, 6, 7, 8, 9, 10, 11], [0, 1, 2, 3, 0, 1, 2, 3]),
         ("three pairs", (8, 8), [5, 2, 7], [0, 0, 3]),
@@ -133,7 +134,7 @@ def lacks_barrier(calls: list[str]) -> str | None:
     )
 
 
-def move_cases(draws: Draws) -> Iterator[Case]:
+def move_cases(draws: RandomInputs) -> Iterator[Case]:
     for history, path, page_size in [
         (3, [0, 3, 4], 4),
         (5, [0, 1, 2], 4),
@@ -174,7 +175,7 @@ FROM_SEQ_LEN = "branches are counted from seq_len. Branch 0 starts earlier, wher
 
 EXERCISES = [
     Exercise(
-        solution=layout.branch_layout,
+        solution=branch_layout,
         lesson=11,
         cases=layout_cases,
         run=lambda answer, **args: named(answer(*args.values()), "span", "fresh"),
@@ -208,7 +209,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=layout.draft_slots_twin,
+        solution=draft_slots_twin,
         lesson=11,
         cases=twin_cases,
         run=lambda answer, **args: named(answer(*args.values()), "slots", "sources", "targets"),
@@ -236,7 +237,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=layout.draft_slots_step,
+        solution=draft_slots_step,
         lesson=11,
         cases=twin_cases,
         run=run_step,

@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from ...engine import prefill
-from ...kernels import steps, twins
-from ..draws import Draws, output
-from ..exercise import Case, Difference, Exercise, Mistake, Values
-from .harnesses import call_causal_step, call_tile_ranges
+from ...kernels.attention import steps
+from ...kernels.attention.reference import causal_mask
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values
+from ..checking.inputs import RandomInputs, output
+from .shared.harnesses import call_causal_step, call_tile_ranges
 
 TILE = 8
 
 
-def mask_cases(draws: Draws) -> Iterator[Case]:
+def mask_cases(draws: RandomInputs) -> Iterator[Case]:
     for query_len, seq_len in [(3, 3), (2, 4), (1, 5), (1, 1), (5, draws.integer(9, 14))]:
         name = f"{query_len} new tokens of {seq_len}"
         yield Case(name, {"query_len": query_len, "seq_len": seq_len})
@@ -25,7 +26,7 @@ def mask_oracle(query_len: int, seq_len: int) -> Values:
     return {"mask": torch.ones(seq_len, seq_len).tril().bool()[seq_len - query_len :]}
 
 
-def step_cases(draws: Draws) -> Iterator[Case]:
+def step_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, tokens, first, history in [
         ("no history", [0, 1, 2, 3], 0, 0),
         ("a history of 3", [0, 1, 2, 3], 0, 3),
@@ -50,7 +51,7 @@ def step_oracle(tokens: Tensor, first: int, history: int) -> Values:
     return {"visible": torch.ones(size, size).tril().bool()[history + tokens, first : first + TILE]}
 
 
-def range_cases(draws: Draws) -> Iterator[Case]:
+def range_cases(draws: RandomInputs) -> Iterator[Case]:
     late = draws.integer(100, 900)
     for name, queries, tile in [
         ("the example", [[37, 44]], 16),
@@ -87,7 +88,7 @@ def explain_ranges(args: Values, results: Values) -> Difference:
     )
 
 
-def position_cases(draws: Draws) -> Iterator[Case]:
+def position_cases(draws: RandomInputs) -> Iterator[Case]:
     for seq_lens, query_lens in [
         ([4], [4]),
         ([7], [2]),
@@ -104,7 +105,7 @@ def position_oracle(seq_lens: list[int], query_lens: list[int]) -> Values:
     return {"positions": torch.tensor(positions)}
 
 
-def chunk_cases(draws: Draws) -> Iterator[Case]:
+def chunk_cases(draws: RandomInputs) -> Iterator[Case]:
     for length, chunk_size in [(6, 3), (5, 2), (3, 8), (1, 1), (23, 4)]:
         prompt = [draws.integer(0, 100) for _ in range(length)]
         name = f"prompt {prompt}, chunk_size {chunk_size}"
@@ -136,7 +137,7 @@ INVERTED = "the mask is inverted. True means that the key may be seen."
 
 EXERCISES = [
     Exercise(
-        solution=twins.causal_mask,
+        solution=causal_mask,
         lesson=7,
         cases=mask_cases,
         run=lambda answer, query_len, seq_len: {"mask": answer(query_len, seq_len)},

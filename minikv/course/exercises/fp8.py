@@ -8,19 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...kernels import fp8, views
-from .. import stones
-from ..draws import Draws, output, scrambled
-from ..exercise import Case, Difference, Exercise, Mistake, Values, WrongShape, named
-from ..judge import compare
-from .harnesses import call_load_fp8_tile, call_quantise_step
-from .oracles import e4m3_values, nearest_e4m3
+from ...kernels import views
+from ...kernels.caches import E4M3
+from ...kernels.fp8.kernel import load_fp8_tile, quantise_step
+from ...kernels.fp8.reference import quantise_twin
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values, WrongShape, named
+from ..checking.inputs import RandomInputs, output, scrambled
+from ..checking.judge import compare
+from .shared import solutions
+from .shared.harnesses import call_load_fp8_tile, call_quantise_step
+from .shared.oracles import e4m3_values, nearest_e4m3
 
 TILE = 8
 LOG_SCALES = "log2(scales)"
 
 
-def byte_cases(draws: Draws) -> Iterator[Case]:
+def byte_cases(draws: RandomInputs) -> Iterator[Case]:
     for byte in [0x38, 0x43, 0x2D, 0xC3, 0x78, 0x7E, 0x08, 0x05, 0x85, 0x00, 0x7F, 0xFF]:
         yield Case(f"the byte {byte:#010b}", {"byte": byte})
 
@@ -35,7 +38,7 @@ def byte_oracle(byte: int) -> Values:
     return {"the value": "NaN" if math.isnan(value) else value}
 
 
-def twin_cases(draws: Draws) -> Iterator[Case]:
+def twin_cases(draws: RandomInputs) -> Iterator[Case]:
     yield Case("one vector", {"x": torch.tensor([[5.0, 0.03, 1.7, 0.004]])})
     yield Case("the largest magnitude is negative", {"x": torch.tensor([[1.0, -4.0, 0.3]])})
     sizes = torch.tensor([[1e-2], [1.0], [3e3]])
@@ -47,7 +50,7 @@ def twin_cases(draws: Draws) -> Iterator[Case]:
 
 def run_twin(answer: Any, x: Tensor) -> Values:
     results = named(answer(x), "codes", "scales")
-    for name, dtype in {"codes": fp8.E4M3, "scales": torch.float32}.items():
+    for name, dtype in {"codes": E4M3, "scales": torch.float32}.items():
         if (got := getattr(results[name], "dtype", None)) != dtype:
             raise WrongShape(f"{name} should be a tensor of {dtype}, but yours is {got}.")
     return _shown(results["codes"].float(), results["scales"])
@@ -83,7 +86,7 @@ def twin_oracle(x: Tensor) -> Values:
     return _shown(nearest_e4m3(codes), scales)
 
 
-def step_cases(draws: Draws) -> Iterator[Case]:
+def step_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, width, padding in [
         ("no padding", 16, 0.0),
         ("the padding holds zeros", 10, 0.0),
@@ -109,7 +112,7 @@ def step_oracle(tile: Tensor, width: int) -> Values:
     return _shown(torch.nn.functional.pad(codes, (0, 16 - width)), scales)
 
 
-def load_cases(draws: Draws) -> Iterator[Case]:
+def load_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, seq_len, head, width in [
         ("head 0", 8, 0, 16),
         ("head 2", 8, 2, 16),
@@ -120,7 +123,7 @@ def load_cases(draws: Draws) -> Iterator[Case]:
     ]:
         (table,), num_pages = draws.table([TILE], 4)
         cache = draws.cache([table], [seq_len], (num_pages, 4, 3, width + 1))
-        codes = (100 * cache[..., 1:]).clamp(-448, 448).to(fp8.E4M3).view(torch.uint8)
+        codes = (100 * cache[..., 1:]).clamp(-448, 448).to(E4M3).view(torch.uint8)
         scales = 2 ** cache[..., 0].round()  # so that a product is exact in float16 too
         if "strides" in name:
             codes, scales = scrambled(codes), scrambled(scales)
@@ -136,7 +139,7 @@ def run_load(
 ) -> Values:  # fmt: skip
     out, cache = (
         output(TILE, views.padded(codes.shape[3])),
-        views.scaled(codes.view(fp8.E4M3), scales, half),
+        views.scaled(codes.view(E4M3), scales, half),
     )
     call_load_fp8_tile[(1,)](answer, cache, pages, rows, torch.tensor([head]), live, out, TILE)
     return {"tile": out}
@@ -157,7 +160,7 @@ SCALE_LOAD = "cache.scale_head_stride, mask=live, other=0.0"
 
 EXERCISES = [
     Exercise(
-        solution=stones.e4m3_value,
+        solution=solutions.e4m3_value,
         lesson=12,
         cases=byte_cases,
         run=run_byte,
@@ -181,7 +184,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=fp8.quantise_twin,
+        solution=quantise_twin,
         lesson=12,
         cases=twin_cases,
         run=run_twin,
@@ -213,7 +216,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=fp8.quantise_step,
+        solution=quantise_step,
         lesson=12,
         cases=step_cases,
         run=run_step,
@@ -250,7 +253,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=fp8.load_fp8_tile,
+        solution=load_fp8_tile,
         lesson=12,
         cases=load_cases,
         run=run_load,

@@ -10,13 +10,13 @@ from ... import viz
 from ...cache.allocator import PageAllocator
 from ...cache.forms import to_csr
 from ...cache.table import grow_tables
-from ...kernels.twins import slot_mapping
-from ..draws import NO_PAGE, Draws
-from ..exercise import Case, Difference, Exercise, Mistake, Values, named
-from . import allocation
+from ...kernels.store.reference import slot_mapping
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values, named
+from ..checking.inputs import NO_PAGE, RandomInputs
+from .shared import allocation
 
 
-def slot_cases(draws: Draws) -> Iterator[Case]:
+def slot_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, table, positions, page_size in [
         ("the example", [5, 2, 7], [0, 3, 4, 6], 4),
         ("around a page's edge", draws.pages(3, 8), [3, 4, 5, 7, 8], 4),
@@ -54,7 +54,7 @@ def explain_slots(args: Values, results: Values) -> Difference | None:
     )
 
 
-def csr_cases(draws: Draws) -> Iterator[Case]:
+def csr_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, seq_lens, page_size, stale in [
         ("one request", [6], 4, False),
         ("ragged lengths", [9, 1, 7], 4, False),

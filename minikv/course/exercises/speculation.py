@@ -9,17 +9,17 @@ from torch import Tensor
 
 from ... import viz
 from ...engine import drafts
-from ...kernels import steps
-from .. import stones
-from ..draws import Draws, output
-from ..exercise import Case, Difference, Exercise, Mistake, Values, listed_case, named
-from .harnesses import call_tree_step
+from ...kernels.attention import steps
+from ..checking.exercise import Case, Difference, Exercise, Mistake, Values, listed_case, named
+from ..checking.inputs import RandomInputs, output
+from .shared import solutions
+from .shared.harnesses import call_tree_step
 
 TILE = 8
 TWO_BRANCHES = [-1, 0, 1, 2, 0, 4, 5]
 
 
-def chain_cases(draws: Draws) -> Iterator[Case]:
+def chain_cases(draws: RandomInputs) -> Iterator[Case]:
     for drafted, predicted in [
         ([4, 5, 6], [4, 5, 9, 2]),
         ([4, 5, 6], [8, 1, 1, 1]),
@@ -40,7 +40,7 @@ def chain_oracle(drafted: list[int], predicted: list[int], history: int) -> Valu
     return {"emitted": str([*drafted[:agreed], predicted[agreed]]), "seq_len": history + 1 + agreed}
 
 
-def mask_cases(draws: Draws) -> Iterator[Case]:
+def mask_cases(draws: RandomInputs) -> Iterator[Case]:
     random = [-1, *(draws.integer(0, node) for node in range(1, 10))]
     for parents in [[-1, 0, 0], [-1], [-1, 0, 1, 2, 3], [-1, 0, 1, 0], TWO_BRANCHES, random]:
         yield listed_case(parents=parents)
@@ -55,7 +55,7 @@ def mask_oracle(parents: list[int]) -> Values:
     return {"mask": mask}
 
 
-def step_cases(draws: Draws) -> Iterator[Case]:
+def step_cases(draws: RandomInputs) -> Iterator[Case]:
     for name, parents, tokens, first, history in [
         ("the tile is the tree", [*TWO_BRANCHES, 0], list(range(8)), 0, 0),
         ("the tree follows a history", [-1, 0, 1, 0], [0, 1, 2, 3], 0, 4),
@@ -87,7 +87,7 @@ def step_oracle(mask: Tensor, tokens: Tensor, first: int, history: int) -> Value
     return {"visible": whole[tokens, first : first + TILE]}
 
 
-def path_cases(draws: Draws) -> Iterator[Case]:
+def path_cases(draws: RandomInputs) -> Iterator[Case]:
     tokens = [9, 1, 2, 3, 4, 2, 6]
     for name, choices in [
         ("no child matches", [7, 0, 0, 0, 0, 0, 0]),
@@ -139,7 +139,7 @@ ASK_EACH = "[choose(p) for p in parents if p == path[-1]] * 0"
 
 EXERCISES = [
     Exercise(
-        solution=stones.accept_chain,
+        solution=solutions.accept_chain,
         lesson=10,
         cases=chain_cases,
         run=run_chain,

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO, NamedTuple
 
-from ..copies import BACKUPS
+from ..notebooks.copies import BACKUPS
 
 MAX_NOTEBOOK_BYTES = 64 * 2**20
 MAX_STUDENT_BYTES = 2**30  # of notebooks and zips, unpacked

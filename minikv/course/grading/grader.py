@@ -7,10 +7,10 @@ from functools import partial
 from queue import SimpleQueue
 
 from ...kernels.runtime import HAVE_TRITON, NO_TRITON
-from .. import source
-from ..exercise import Exercise
+from ..checking import source
+from ..checking.exercise import Exercise
+from ..checking.verdict import Outcome, Verdict, assess
 from ..exercises import EXERCISES
-from ..verdict import Outcome, Verdict, assess
 from .marks import Report, holds, mark_student
 from .runner import MachineError, Runner
 from .students import Student, read_work

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...viz import Picture
-from ...viz.words import listing
-from ..answers import attempt
-from ..exercise import Exercise
-from ..lift import defines
-from ..reader import Notebook, NotebookError
-from ..rules import is_jit
-from ..verdict import Outcome, Verdict
+from ...viz.drawing.words import listing
+from ..checking.exercise import Exercise
+from ..checking.lift import defines
+from ..checking.rules import is_jit
+from ..checking.verdict import Outcome, Verdict
+from ..notebooks.answers import attempt
+from ..notebooks.reader import Notebook, NotebookError
 from .runner import MachineError
 from .students import Student, Work
 

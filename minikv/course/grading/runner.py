@@ -1,4 +1,4 @@
-"""The grader's side of a nursery: send an answer, and trust nothing that comes back."""
+"""The grader's side of a fork server: send an answer, and trust nothing that comes back."""
 
 import contextlib
 import json
@@ -8,10 +8,10 @@ import sys
 import tempfile
 import threading
 
-from .. import wire
-from ..exercise import Exercise, Values
-from ..observe import Observation
-from ..workers import Target, WorkerError, python_running, request_for
+from ..checking import serialise
+from ..checking.exercise import Exercise, Values
+from ..checking.observe import Observation
+from ..checking.workers import Target, WorkerError, python_running, request_for
 
 START_SECONDS = 300
 INHERITED = ("PATH", "LD_LIBRARY_PATH", "PYTHONPATH")  # all that the child sees of the environment
@@ -31,7 +31,7 @@ class Runner:
     def __init__(self, timeout: float, turn: threading.Lock) -> None:
         self.timeout, self._turn = timeout, turn
         self._scratch = tempfile.TemporaryDirectory(prefix="minikv-", ignore_cleanup_errors=True)
-        self._nurseries: dict[Target, subprocess.Popen[str]] = {}
+        self._servers: dict[Target, subprocess.Popen[str]] = {}
         self._stopped = False
 
     def __call__(
@@ -39,18 +39,18 @@ class Runner:
     ) -> list[Observation]:
         if self._stopped:
             raise MachineError("Grading was stopped.")
-        request = wire.dumps(request_for(exercise, module, cases, target))
-        nursery, fresh = self._nurseries.get(target), False
-        if nursery is None or nursery.poll() is not None:
-            nursery, fresh = self._start(target), True
+        request = serialise.dumps(request_for(exercise, module, cases, target))
+        server, fresh = self._servers.get(target), False
+        if server is None or server.poll() is not None:
+            server, fresh = self._start(target), True
         self._turn.release()
         try:
-            if fresh and not _exchange(nursery, None, START_SECONDS):
+            if fresh and not _exchange(server, None, START_SECONDS):
                 raise MachineError("No process could be started to run answers in.")
-            line = _exchange(nursery, f"{self.timeout} {request}", self.timeout + 30)
+            line = _exchange(server, f"{self.timeout} {request}", self.timeout + 30)
         finally:
             self._turn.acquire()
-        code, text = json.loads(line) if line else (nursery.wait(), "")
+        code, text = json.loads(line) if line else (server.wait(), "")
         if code is None:
             raise WorkerError(
                 f"It was stopped after {self.timeout:g} seconds; look for a loop that never ends."
@@ -60,19 +60,19 @@ class Runner:
         return _observations(text, len(cases))
 
     def stop(self) -> None:
-        """A nursery whose input closes ends its child, and then itself."""
+        """A fork server whose input closes ends its child, and then itself."""
         self._stopped = True
-        for nursery in self._nurseries.values():
+        for server in self._servers.values():
             with contextlib.suppress(OSError):
-                assert nursery.stdin is not None
-                nursery.stdin.close()
+                assert server.stdin is not None
+                server.stdin.close()
 
     def close(self) -> None:
         self.stop()
-        for nursery in self._nurseries.values():
-            nursery.wait()
-            assert nursery.stdout is not None
-            nursery.stdout.close()
+        for server in self._servers.values():
+            server.wait()
+            assert server.stdout is not None
+            server.stdout.close()
         self._scratch.cleanup()
 
     def _start(self, target: Target) -> subprocess.Popen[str]:
@@ -82,8 +82,8 @@ class Runner:
         environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
         environment |= {"TMPDIR": scratch, "HOME": scratch}
         environment |= SETTINGS | {"TRITON_INTERPRET": str(int(target == "cpu"))}
-        self._nurseries[target] = subprocess.Popen(
-            python_running("minikv.course.grading.nursery"),
+        self._servers[target] = subprocess.Popen(
+            python_running("minikv.course.grading.fork_server"),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -92,28 +92,28 @@ class Runner:
             text=True,
             start_new_session=True,  # Ctrl-C must not end it before it has ended its child
         )
-        return self._nurseries[target]
+        return self._servers[target]
 
 
-def _exchange(nursery: subprocess.Popen[str], line: str | None, seconds: float) -> str:
-    """Return the nursery's next line, or kill it and return nothing."""
-    assert nursery.stdin is not None and nursery.stdout is not None
-    alarm, reply = threading.Timer(seconds, nursery.kill), ""
+def _exchange(server: subprocess.Popen[str], line: str | None, seconds: float) -> str:
+    """Return the fork server's next line, or kill it and return nothing."""
+    assert server.stdin is not None and server.stdout is not None
+    alarm, reply = threading.Timer(seconds, server.kill), ""
     alarm.start()
     with contextlib.suppress(OSError, ValueError):
         if line is not None:
-            print(line, file=nursery.stdin, flush=True)
-        reply = nursery.stdout.readline()
+            print(line, file=server.stdin, flush=True)
+        reply = server.stdout.readline()
     alarm.cancel()
     if reply.endswith("\n"):
         return reply
-    nursery.kill()
+    server.kill()
     return ""
 
 
 def _observations(text: str, count: int) -> list[Observation]:
     with contextlib.suppress(Exception):  # the child could have written anything
-        seen = [Observation(**fields) for fields in wire.loads(text, strided=False)]
+        seen = [Observation(**fields) for fields in serialise.loads(text, strided=False)]
         if len(seen) == count and all(map(_well_formed, seen)):
             return seen
     raise WorkerError("It garbled the reply of the process that ran it.")

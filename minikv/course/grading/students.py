@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..reader import Notebook, NotebookError, parse_notebook
+from ..notebooks.reader import Notebook, NotebookError, parse_notebook
 from . import files
 from .files import File, FileError
 

@@ -1,0 +1,1 @@
+"""From a learner's answer to a verdict."""

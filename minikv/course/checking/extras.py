@@ -1,0 +1,35 @@
+"""Exercises of an instructor's own, from a Python file."""
+
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+from ..exercises import EXERCISES
+from .exercise import Exercise
+
+ADDED: list[Path] = []  # a child process must load them too
+
+
+def add_exercises(file: str | os.PathLike[str]) -> None:
+    """Run a Python file, and add its list `EXERCISES` to those that `check` knows."""
+    path = Path(file).expanduser().resolve()
+    if path in ADDED:
+        return
+    spec = importlib.util.spec_from_file_location(f"extra_exercises_{len(ADDED)}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise ValueError(f"{file} is not a Python file.")
+    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise ValueError(f"{file} raised {type(error).__name__}: {error}") from error
+    found = getattr(module, "EXERCISES", None)
+    if not isinstance(found, list) or {type(exercise) for exercise in found} != {Exercise}:
+        raise ValueError(f"{file} must define EXERCISES, a list of Exercise objects.")
+    names = [*EXERCISES, *(exercise.name for exercise in found)]
+    for exercise in found:
+        if names.count(exercise.name) > 1:
+            raise ValueError(f"There is already an exercise called {exercise.name}.")
+    EXERCISES.update({exercise.name: exercise for exercise in found})
+    ADDED.append(path)

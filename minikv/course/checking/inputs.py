@@ -1,0 +1,68 @@
+"""Seeded random inputs, laid out so that a wrong answer cannot be right by luck."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+UNWRITTEN = -7777  # what a kernel's output holds before it runs
+NO_PAGE = 9_999_999  # what a table holds after a request's last page: far from any tensor
+MARGIN = 8192  # elements of no man's land on each side of a tensor
+
+
+class RandomInputs:
+    def __init__(self, seed: int) -> None:
+        self.generator = torch.Generator().manual_seed(seed)
+
+    def normal(self, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=self.generator)
+
+    def integer(self, low: int, high: int) -> int:
+        return int(torch.randint(low, high, (), generator=self.generator))
+
+    def pages(self, count: int, among: int) -> list[int]:
+        """Return distinct pages, none at its own index, so that skipping the table shows."""
+        while True:
+            pages = torch.randperm(among, generator=self.generator)[:count].tolist()
+            if all(page != index for index, page in enumerate(pages)):
+                return pages
+
+    def table(self, seq_lens: Sequence[int], page_size: int) -> tuple[list[list[int]], int]:
+        """Return a table of shuffled pages, and the size of a pool with two pages to spare."""
+        counts = [math.ceil(seq_len / page_size) for seq_len in seq_lens]
+        num_pages = sum(counts) + 2
+        pages = iter(self.pages(sum(counts), num_pages))
+        columns = max(*counts, 1)
+        rows = [[next(pages) if i < n else NO_PAGE for i in range(columns)] for n in counts]
+        return rows, num_pages
+
+    def cache(
+        self, table: list[list[int]], seq_lens: Sequence[int], shape: tuple[int, int, int, int]
+    ) -> Tensor:
+        """Return a cache with random tokens for these requests, and NaN in every other slot."""
+        cache = torch.full(shape, math.nan)
+        for pages, seq_len in zip(table, seq_lens, strict=True):
+            for position in range(seq_len):
+                entry, row = divmod(position, shape[1])
+                cache[pages[entry], row] = self.normal(*shape[2:])
+        return cache
+
+
+def scrambled(tensor: Tensor) -> Tensor:
+    """Return the same values with the axes stored in reverse, so that every stride matters."""
+    order = list(reversed(range(tensor.dim())))
+    return tensor.permute(order).contiguous().permute(order)
+
+
+def isolated(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """Copy a tensor, strides and all, so that an index just outside it lands in nothing else."""
+    span = 1 + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    filler = math.nan if tensor.is_floating_point() else 0
+    memory = torch.full((max(span, 0) + 2 * MARGIN,), filler, dtype=tensor.dtype, device=device)
+    return memory.as_strided(tensor.shape, tensor.stride(), MARGIN).copy_(tensor)
+
+
+def output(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+    """Return a tensor for a kernel to fill, on the device where the case is running."""
+    return isolated(torch.full(shape, UNWRITTEN, dtype=dtype), torch.get_default_device())

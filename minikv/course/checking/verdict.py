@@ -1,0 +1,170 @@
+"""From an answer to a verdict: read it, run it, judge it, and look for the likely mistake."""
+
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from typing import Any
+
+import torch
+
+from ...kernels.runtime import HAVE_TRITON, INTERPRETED, NO_TRITON, has_e4m3
+from ...viz import Picture
+from . import source
+from .errors import kernel_advice
+from .exercise import Case, Difference, Exercise, Values
+from .inputs import RandomInputs
+from .judge import compare, judge
+from .lift import load
+from .observe import Observation, observe
+from .rules import broken_rule, unseen_flaw
+from .workers import COMPILER, Target, WorkerError, observe_in_worker
+
+Runner = Callable[[Exercise, str, list[Values], Target], list[Observation]]
+
+
+class Outcome(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    NOT_ATTEMPTED = "not attempted"
+    CANNOT_RUN = "cannot run here"
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    message: str
+    case: Case | None = None  # the first that failed
+    draw: Callable[[], Picture] | None = None
+    settled: bool = True  # False if it may have been the machine's fault, so worth another try
+
+
+def assess(
+    exercise: Exercise,
+    module: str | None,
+    live: Any = None,
+    seed: int = 0,
+    runner: Runner | None = None,
+) -> Verdict:
+    """Judge an answer from its lifted module.
+
+    Given the `live` object too, run that where it is safe, so that its prints and breakpoints work.
+    Given a `runner`, run nothing but through it, and never on a GPU.
+    """
+    name = exercise.name
+    if exercise.is_kernel and not HAVE_TRITON:
+        return Verdict(Outcome.CANNOT_RUN, f"{name}: cannot run here. {NO_TRITON}")
+    if module is None or source.is_blank(module, name):
+        advice = "Replace `raise NotImplementedError` with your code, and run its cell again."
+        return Verdict(Outcome.NOT_ATTEMPTED, f"{name}: not attempted. {advice}")
+    if fault := broken_rule(exercise, module):
+        return Verdict(Outcome.FAILED, f"{name}: not accepted.\n{fault}")
+    try:
+        return _run(exercise, module, live, list(exercise.cases(RandomInputs(seed))), runner)
+    except WorkerError as error:
+        return Verdict(Outcome.FAILED, f"{name}: did not finish.\n{error}", settled=False)
+
+
+def observe_safely(
+    exercise: Exercise, module: str, live: Any, cases: list[Values], runner: Runner | None = None
+) -> list[Observation]:
+    """Run an answer on the CPU: in this process if that has what it needs, or else in a worker."""
+    if runner:
+        return runner(exercise, module, cases, "cpu")
+    if live is not None and _runs_here(exercise):
+        return [observe(exercise, live, args) for args in cases]
+    return observe_in_worker(exercise, module, cases, "cpu", echo=live is not None)
+
+
+def _runs_here(exercise: Exercise) -> bool:
+    return INTERPRETED or not exercise.is_kernel
+
+
+def _run(
+    exercise: Exercise, module: str, live: Any, cases: list[Case], runner: Runner | None
+) -> Verdict:
+    name, inputs = exercise.name, [case.args for case in cases]
+    if exercise.is_kernel and not runner:
+        COMPILER.start()  # it imports torch while the cases run
+    seen = observe_safely(exercise, module, live, inputs, runner)
+    differences = [judge(exercise, *pair) for pair in zip(inputs, seen, strict=True)]
+    if any(differences):
+        likely = _diagnose(exercise, inputs, seen, differences, runner)
+        return _failure(name, cases, differences, likely)
+    passed = f"{name}: all {len(cases)} cases pass"
+    if not exercise.is_kernel:
+        return Verdict(Outcome.PASSED, f"{passed}.")
+
+    if reason := unseen_flaw(exercise, module):
+        return Verdict(Outcome.FAILED, f"{passed}, but it is not ready for a GPU.\n{reason}")
+    (compiled,) = (runner or observe_in_worker)(exercise, module, inputs[-1:], "compile")
+    if compiled.problem:
+        lines = [f"{passed}, but it is not ready for a GPU.", compiled.problem, compiled.where]
+        if advice := kernel_advice(compiled.problem):
+            lines.append(f"Likely cause: {advice}")
+        return Verdict(Outcome.FAILED, "\n".join(filter(None, lines)), cases[-1])
+    if runner or not torch.cuda.is_available():
+        return Verdict(Outcome.PASSED, f"{passed} in the interpreter, and it compiles for a GPU.")
+    if exercise.fp8 and not has_e4m3(torch.device("cuda")):
+        return Verdict(Outcome.PASSED, f"{passed} in the interpreter. This GPU has no e4m3 type.")
+    target: Target = "cuda"
+    seen = observe_in_worker(exercise, module, inputs, target)
+    differences = [judge(exercise, *pair) for pair in zip(inputs, seen, strict=True)]
+    if any(differences):
+        cause = (
+            "it is right in the interpreter, which runs programs one by one. A GPU runs them "
+            "all at once, so no program may depend on what another one writes."
+        )
+        return _failure(f"{name}, on the GPU", cases, differences, cause)
+    return Verdict(Outcome.PASSED, f"{passed}, in the interpreter and on the GPU.")
+
+
+def _failure(
+    name: str, cases: list[Case], differences: list[Difference | None], cause: str | None
+) -> Verdict:
+    case, first = next((c, found) for c, found in zip(cases, differences, strict=True) if found)
+    lines = [
+        f"{name}: {differences.count(None)} of {len(cases)} cases pass.",
+        f"First failure: {case.name}",
+        textwrap.indent(first.text, "  "),
+    ]
+    if cause := cause or first.symptom:
+        lines.append(f"Likely cause: {cause}")
+    return Verdict(Outcome.FAILED, "\n".join(lines), case, first.draw)
+
+
+def _diagnose(
+    exercise: Exercise,
+    inputs: list[Values],
+    seen: list[Observation],
+    differences: list[Difference | None],
+    runner: Runner | None,
+) -> str | None:
+    """Return the explanation of the known mistake that behaves most like this answer.
+
+    It must go wrong in the same way on the first failing case. If it also fails a case that this
+    answer passes, that could be chance, so it must then match on most of the failing cases.
+    """
+    first = next(index for index, found in enumerate(differences) if found)
+    best, explanation = 0, None
+    for mistake in exercise.mistakes:
+        module = source.mistaken(exercise, mistake)
+        live = load(module, exercise.name) if _runs_here(exercise) and not runner else None
+        run = partial(observe_safely, exercise, module, live, runner=runner)
+        if not _alike(seen[first], *run([inputs[first]])):
+            continue
+        alike = list(map(_alike, seen, run(inputs)))
+        possible = all(same or found for same, found in zip(alike, differences, strict=True))
+        shared = [same for same, found in zip(alike, differences, strict=True) if found]
+        likely = sum(shared) > max(len(shared) / 2, 1)
+        if (possible or likely) and sum(alike) > best:
+            best, explanation = sum(alike), mistake.explanation
+    return explanation
+
+
+def _alike(one: Observation, other: Observation) -> bool:
+    if one.problem or other.problem:
+        return one.problem == other.problem
+    results = [item for item in other.results.items() if not item[0].startswith("_")]
+    return not any(compare(name, value, one.results.get(name), (), 5e-3) for name, value in results)

@@ -1,0 +1,1 @@
+"""Cases, oracles and solutions that belong to no one lesson."""

@@ -1,0 +1,260 @@
+"""Lesson 03: Triton from zero."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...kernels.views import ceil_div
+from ..checking.exercise import Case, Exercise, Mistake, Values
+from ..checking.inputs import RandomInputs, output, scrambled
+from .shared import solutions
+
+
+def copy_cases(draws: RandomInputs) -> Iterator[Case]:
+    for count, tile in [(4, 4), (12, 4), (10, 4), (3, 8), (100, 32)]:
+        yield Case(f"{count} elements, TILE {tile}", {"source": draws.normal(count), "TILE": tile})
+
+
+def run_copy(answer: Any, source: Tensor, TILE: int) -> Values:
+    target = output(len(source))
+    answer[(ceil_div(len(source), TILE),)](source, target, len(source), TILE)
+    return {"target": target}
+
+
+def offset_cases(draws: RandomInputs) -> Iterator[Case]:
+    for rows, columns, strides in [
+        ([1, 2], [0, 1, 2], (10, 1)),
+        ([2, 3, 4], [4, 5, 6], (8, 1)),
+        ([0, 1, 2], [1, 2], (1, 5)),
+        (draws.pages(4, 9), draws.pages(3, 9), (40, 3)),
+    ]:
+        yield Case(
+            f"rows {rows}, columns {columns}, strides {strides}",
+            {
+                "rows": torch.tensor(rows),
+                "columns": torch.tensor(columns),
+                "row_stride": strides[0],
+                "column_stride": strides[1],
+            },
+        )
+
+
+def offset_oracle(rows: Tensor, columns: Tensor, row_stride: int, column_stride: int) -> Values:
+    shape = (int(rows.max()) + 1, int(columns.max()) + 1)
+    memory = torch.arange(shape[0] * row_stride + shape[1] * column_stride + 1)
+    return {"offsets": memory.as_strided(shape, (row_stride, column_stride))[rows][:, columns]}
+
+
+def copy_2d_cases(draws: RandomInputs) -> Iterator[Case]:
+    for name, source in [
+        ("one square", draws.normal(4, 4)),
+        ("whole squares", draws.normal(8, 12)),
+        ("squares hang over the right edge", draws.normal(4, 6)),
+        ("squares hang over the bottom edge", draws.normal(6, 4)),
+        ("a transposed source", scrambled(draws.normal(8, 4))),
+        ("every other column of a wider matrix", draws.normal(7, 20)[:, ::2]),
+    ]:
+        title = f"{name} (shape {list(source.shape)}, strides {source.stride()}, TILE 4)"
+        yield Case(title, {"source": source, "TILE": 4})
+
+
+def run_copy_2d(answer: Any, source: Tensor, TILE: int) -> Values:
+    height, width = source.shape
+    target = output(height, width)
+    grid = (ceil_div(height, TILE), ceil_div(width, TILE))
+    answer[grid](source, target, height, width, *source.stride(), TILE)
+    return {"target": target}
+
+
+def max_cases(draws: RandomInputs) -> Iterator[Case]:
+    for name, x in [
+        ("one tile a row", draws.normal(3, 8).abs()),
+        ("rising rows", draws.normal(3, 24).abs().sort().values),
+        ("falling rows", draws.normal(3, 24).abs().sort(descending=True).values),
+        ("the last tile is not full", draws.normal(3, 13).abs() + 5 * torch.arange(3)[:, None]),
+        ("negative numbers, full tiles", -1 - draws.normal(2, 16).abs()),
+        ("very negative numbers", -1e30 * (1 + draws.normal(2, 11).abs())),
+        ("negative numbers, a last tile that is not full", -1 - draws.normal(4, 21).abs()),
+    ]:
+        yield Case(f"{name} (shape {list(x.shape)}, TILE 8)", {"x": x, "TILE": 8})
+
+
+def run_max(answer: Any, x: Tensor, TILE: int) -> Values:
+    out = output(len(x))
+    answer[(len(x),)](x, out, x.shape[1], TILE)
+    return {"out": out}
+
+
+def scores_cases(draws: RandomInputs) -> Iterator[Case]:
+    for seq_len, width in [(16, 16), (32, 16), (16, 32), (5, 16), (41, 32)]:
+        yield Case(
+            f"{seq_len} keys of width {width}, TILE 16",
+            {"q": draws.normal(16, width), "keys": draws.normal(seq_len, width)},
+        )
+
+
+def run_scores(answer: Any, q: Tensor, keys: Tensor) -> Values:
+    tile, width = q.shape
+    out = output(tile, len(keys))
+    answer[(ceil_div(len(keys), tile),)](q, keys, out, len(keys), width, tile)
+    return {"out": out}
+
+
+EXERCISES = [
+    Exercise(
+        solution=solutions.copy_kernel,
+        lesson=3,
+        cases=copy_cases,
+        run=run_copy,
+        oracle=lambda source, TILE: {"target": source},
+        axes={"target": ("element",)},
+        traced={"source": ("", "element"), "target": ("", "element")},
+        mistakes=(
+            Mistake(
+                "every program copies the first tile. Start at tl.program_id(0) * TILE.",
+                {"tl.program_id(0) * TILE + ": ""},
+            ),
+            Mistake(
+                "program i starts at element i, so the tiles overlap. It starts at i * TILE.",
+                {"tl.program_id(0) * TILE": "tl.program_id(0)"},
+            ),
+            Mistake(
+                "the load has no mask, so the last tile reads past the end.",
+                {"source + offsets, mask=mask": "source + offsets"},
+            ),
+            Mistake(
+                "the store has no mask. It needs the same one as the load.",
+                {"tile, mask=mask": "tile"},
+            ),
+            Mistake(
+                "the mask lets one element too many through. The last offset is count - 1.",
+                {"offsets < count": "offsets <= count"},
+            ),
+        ),
+    ),
+    Exercise(
+        solution=solutions.tile_offsets,
+        lesson=3,
+        cases=offset_cases,
+        run=lambda answer, **args: {"offsets": answer(*args.values())},
+        oracle=offset_oracle,
+        axes={"offsets": ("row", "column")},
+        mistakes=(
+            Mistake(
+                "it takes the columns to be neighbours in memory. Multiply by column_stride.",
+                {" * column_stride": ""},
+            ),
+            Mistake(
+                "the result is transposed. Rows run down, [:, None], and columns across.",
+                {"rows[:, None]": "rows[None, :]", "columns[None, :]": "columns[:, None]"},
+            ),
+            Mistake(
+                "the two vectors are added entry by entry. To get every pair, make one a column "
+                "with [:, None].",
+                {"rows[:, None]": "rows", "columns[None, :]": "columns"},
+            ),
+        ),
+    ),
+    Exercise(
+        solution=solutions.copy_2d_kernel,
+        lesson=3,
+        cases=copy_2d_cases,
+        run=run_copy_2d,
+        oracle=lambda source, TILE: {"target": source},
+        axes={"target": ("row", "column")},
+        traced={"source": ("row", "column"), "target": ("row", "column")},
+        mistakes=(
+            Mistake(
+                "the source is read as if it were contiguous. Use its two strides.",
+                {"rows * row_stride + columns * column_stride": "rows * width + columns"},
+            ),
+            Mistake(
+                "the target is written with the source's strides. Its own are width and 1.",
+                {"rows * width + columns,": "rows * row_stride + columns * column_stride,"},
+            ),
+            Mistake(
+                "the mask leaves out the columns, so a square runs on into the next row.",
+                {" & (columns < width)": ""},
+            ),
+            Mistake(
+                "the mask pairs row i with column i only. Like the offsets, it needs a column of "
+                "rows, [:, None], and a row of columns, [None, :].",
+                {"(rows < height) &": "(tl.trans(rows) < height) &"},
+            ),
+            Mistake(
+                "the mask leaves out the rows, so a square runs past the last one.",
+                {"(rows < height) & ": ""},
+            ),
+        ),
+    ),
+    Exercise(
+        solution=solutions.row_max_kernel,
+        lesson=3,
+        cases=max_cases,
+        run=run_max,
+        oracle=lambda x, TILE: {"out": x.amax(dim=1)},
+        axes={"out": ("row",)},
+        traced={"x": ("row", "column"), "out": ("", "row")},
+        mistakes=(
+            Mistake(
+                "masked entries are filled with 0, which beats any negative number. Use -inf.",
+                {'other=float("-inf")': "other=0.0"},
+            ),
+            Mistake(
+                "a large negative number stands in for -inf, but the data can be lower still.",
+                {'float("-inf")': "-1e9"},
+            ),
+            Mistake(
+                "the running maximum starts at 0, which beats any negative number. Start at -inf.",
+                {'top = float("-inf")': "top = 0.0"},
+            ),
+            Mistake(
+                "each tile's maximum replaces the last. Combine them with tl.maximum.",
+                {"tl.maximum(top, tl.max(tile, axis=0))": "tl.max(tile, axis=0)"},
+            ),
+            Mistake(
+                "only the first tile of each row is read. Loop over the row, TILE at a time.",
+                {"range(0, width, TILE)": "range(0, 1)"},
+            ),
+            Mistake(
+                "a masked load without `other` gives garbage, which then joins the maximum.",
+                {', other=float("-inf")': ""},
+            ),
+            Mistake(
+                "tl.max reduces one tile, and its second argument is an axis. To compare two "
+                "things, use tl.maximum.",
+                {"tl.maximum(": "tl.max("},
+            ),
+        ),
+    ),
+    Exercise(
+        solution=solutions.scores_kernel,
+        lesson=3,
+        cases=scores_cases,
+        run=run_scores,
+        oracle=lambda q, keys: {"out": q.double() @ keys.double().T},
+        axes={"out": ("query", "key")},
+        traced={"out": ("query", "key")},
+        mistakes=(
+            Mistake(
+                "it computes q @ keys. A score pairs a query with a row of keys, so use tl.trans.",
+                {"tl.trans(tile)": "tile"},
+            ),
+            Mistake(
+                "the rows of out are taken to be TILE long. They are seq_len long.",
+                {"rows[:, None] * seq_len": "rows[:, None] * TILE"},
+            ),
+            Mistake(
+                "the store's mask hides queries. Keys are rows in `keys` but columns in out, so "
+                "there the mask is [None, :].",
+                {"mask=live[None, :]": "mask=live[:, None]"},
+            ),
+            Mistake(
+                "the last tile reads keys that do not exist. Mask the rows beyond seq_len.",
+                {", mask=live[:, None], other=0.0": ""},
+            ),
+        ),
+    ),
+]

@@ -1,0 +1,1 @@
+"""Writing the notebooks, and reading a learner's copies."""

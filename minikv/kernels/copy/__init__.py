@@ -1,0 +1,1 @@
+"""Moving slots in every layer at once."""

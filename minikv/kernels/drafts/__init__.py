@@ -1,0 +1,1 @@
+"""Slots and attention for a tree of draft tokens."""

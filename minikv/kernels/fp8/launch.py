@@ -1,0 +1,23 @@
+"""The grid of the quantising fill."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ..batch import Batch
+from ..caches import Fp8Cache
+from ..tuning import fill_tile
+from ..views import ceil_div, packed, requests, scaled
+from .kernel import fill_fp8_kernel
+
+
+def launch_fill_fp8(new: Tensor, cache: Fp8Cache, batch: Batch, parts: Any) -> None:
+    tile = fill_tile(batch.max_query_len)
+    fill_fp8_kernel[ceil_div(batch.max_query_len, tile), new.shape[1], len(batch)](
+        packed(new),
+        scaled(cache.codes, cache.scales),
+        requests(batch),
+        tile,
+        parts.locate_tile,
+        parts.quantise_step,
+    )

@@ -1,0 +1,1 @@
+"""Models that know nothing about caches, and how they are loaded."""

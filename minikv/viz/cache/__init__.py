@@ -1,0 +1,1 @@
+"""Figures of pages, tables and pools."""

@@ -1,0 +1,1 @@
+"""Figures that a failed check shows."""
