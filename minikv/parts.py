@@ -105,9 +105,9 @@ class Parts(OffloadParts):
     pages_needed: Any = _Own("engine.policy")
     count_admitted: Any = _Own("engine.policy")
     make_room: Any = _Own("engine.policy")
-    tree_mask: Any = _Own("engine.drafts")
-    accept_path: Any = _Own("engine.drafts")
-    compaction_moves: Any = _Own("engine.drafts")
+    tree_mask: Any = _Own("engine.speculation.trees")
+    accept_path: Any = _Own("engine.speculation.trees")
+    compaction_moves: Any = _Own("engine.speculation.trees")
     fill_inputs: Any = _Own("engine.graphs")
 
 

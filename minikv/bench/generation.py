@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -13,15 +13,12 @@ from ..engine.llm import DEFAULT_MODEL
 from ..models.checkpoint import find_model
 from ..models.config import read_config
 from .machine import describe_machine
-from .results import Row, WrongResultError, described, timed_row
+from .replies import Job, Replies, check_replies
+from .results import Row, described, timed_row
 from .timing import Timing
 from .workloads import bench_dtype
 
 PAGE_SIZE, TOKEN_BUDGET, RUNS = 16, 8192, 3
-SCORED = 8  # replies of each contender, spread evenly over the job
-# How far behind the likeliest a token may be, in standard deviations of the logits. Two bfloat16
-# models' logits differ by up to 0.05 of one on average, and a random token is about 4 behind.
-NEAR_TIE = 0.25
 LLAMA = {
     "num_hidden_layers": 16,
     "hidden_size": 2048,
@@ -36,14 +33,6 @@ SMOLLM2 = {
     "num_hidden_layers": 30, "hidden_size": 576, "intermediate_size": 1536, "vocab_size": 49_152,
     "num_attention_heads": 9, "num_key_value_heads": 3, "tie_word_embeddings": True,
 }  # fmt: skip
-
-Replies = list[list[int]]
-
-
-class Job(NamedTuple):
-    name: str
-    prompts: list[list[int]]
-    lengths: list[int]  # of the replies. No token stops one early.
 
 
 def engine_rows(device: torch.device) -> Iterator[Row]:
@@ -107,7 +96,7 @@ def random_pair(sizes: dict[str, Any], device: torch.device) -> tuple[Any, Llama
 
 
 def our_replies(engine: Engine, job: Job) -> Replies:
-    engine.table.evict(engine.table.num_pages)  # no run may reuse the prefixes of the one before
+    engine.reset_prefix_cache()  # no run may reuse the prefixes of the one before
     server = Server(engine, token_budget=TOKEN_BUDGET, stop_tokens=())
     requests = [server.add(*each) for each in zip(job.prompts, job.lengths, strict=True)]
     server.run()
@@ -124,22 +113,6 @@ def rival_replies(rival: Any, job: Job, **options: Any) -> Replies:
         pad_token_id=0, **options,
     )  # fmt: skip
     return [row[:n] for row, n in zip(out[:, longest:].tolist(), job.lengths, strict=True)]
-
-
-@torch.no_grad()
-def check_replies(name: str, replies: Replies, job: Job, rival: Any) -> None:
-    """After a near tie two right replies part ways, so each is scored on its own tokens."""
-    if list(map(len, replies)) != job.lengths:
-        raise WrongResultError(f"{name} gave replies of the wrong lengths for {job.name}.")
-    pairs = list(zip(job.prompts, replies, strict=True))
-    for prompt, reply in pairs[:: max(len(pairs) // SCORED, 1)]:
-        ids = torch.tensor([prompt + reply], device=rival.device)
-        logits = rival(ids[:, :-1], logits_to_keep=len(reply)).logits[0].float()
-        behind = logits.amax(1) - logits.gather(1, ids[0, len(prompt) :, None])[:, 0]
-        if not (behind < NEAR_TIE * logits.std(1)).all():
-            raise WrongResultError(
-                f"{name} chose a token that is not the likeliest for {job.name}."
-            )
 
 
 def _twin_of(rival: Any) -> Llama:

@@ -100,7 +100,7 @@ def _our_decode(engine: OffloadedEngine, tokens: list[int], context: int) -> tup
     def feed(chunk: list[int]) -> Tensor:
         return engine.step({request: chunk})[0]
 
-    engine.parts.chunked_prefill(feed, tokens[:context], DECODE.block_size)
+    engine.prefill(request, tokens[:context], DECODE.block_size)
     replayed, logits = _time_steps(feed, tokens[context : context + STEPS])
     engine.offload = replace(DECODE, graphs=False)
     eager, more = _time_steps(feed, tokens[context + STEPS :])

@@ -8,7 +8,7 @@ from typing import Any
 
 from .results import Row
 
-NOT_RIVALS = ("plain copy", "copies", "simulator", "each of 1000")  # yardsticks
+NOT_RIVALS = ("plain copy", "copies", "simulator", "each of 1000", "no overlap")  # yardsticks
 
 
 def recorded_results() -> dict[str, Any]:

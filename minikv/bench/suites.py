@@ -15,6 +15,7 @@ from .offload import offload_rows
 from .results import Row, WrongResultError, described, kernels_of, require_close, timed_row
 from .roofline import attention_work
 from .scheduling import scheduler_rows
+from .serving import serving_rows
 from .sparse import sparse_rows
 from .timing import time_call
 from .transfer import transfer_rows
@@ -102,6 +103,7 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Row]]] = {
     "fp8": fp8_rows,
     "sparse": sparse_rows,
     "transfer": transfer_rows,
+    "serving": serving_rows,
     "engine": engine_rows,
     "cpu": cpu_rows,
     "offload": offload_rows,

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
+from .allocator import PoolFullError
+from .connector import Connector
 from .prefix import Node, PrefixTree
 from .table import IntegrityError, PageTable
 
@@ -12,10 +15,17 @@ class CachingTable(PageTable):
     """The tree counts as one holder of each of its pages, and lets go when the pool runs short."""
 
     def __init__(
-        self, num_pages: int, page_size: int, *, tree: PrefixTree | None = None, **parts: Any
+        self,
+        num_pages: int,
+        page_size: int,
+        *,
+        tree: PrefixTree | None = None,
+        connector: Connector | None = None,
+        **parts: Any,
     ) -> None:
         super().__init__(num_pages, page_size, **parts)
-        self.tree = tree or PrefixTree(page_size)
+        self.tree = tree or PrefixTree(self.page_size)
+        self.connector = connector or Connector()
         self._locked: dict[int, Node] = {}
 
     @property
@@ -23,15 +33,26 @@ class CachingTable(PageTable):
         return super().available + self.tree.idle_pages
 
     def restorable(self, tokens: Sequence[int], cached: int) -> int:
-        """Return how many pages after the first `cached` a lower tier has. Here there is none."""
-        return 0
+        """Return how many pages after the first `cached` lie outside the pool."""
+        return self.connector.lookup(tokens, cached)
 
     def start(self, tokens: Sequence[int]) -> int:
-        """Add a request that holds the longest cached prefix of these tokens already."""
+        """Add a request that holds the longest cached prefix of these tokens already.
+
+        That includes any pages that the connector has planned to load.
+        """
         request = self.add()
         self._locked[request], pages = self.tree.match(tokens)
         self._hold(pages)
         self.pages[request], self.seq_lens[request] = pages, len(pages) * self.page_size
+        cached = len(pages)
+
+        def allocate(count: int) -> list[int]:
+            with suppress(PoolFullError):  # the eviction policy may spare pages
+                self.extend({request: min(count, self.available) * self.page_size})
+            return pages[cached:]
+
+        self.connector.restore(tokens, cached, allocate)
         return request
 
     def publish(self, request: int, tokens: Sequence[int]) -> None:
@@ -43,10 +64,11 @@ class CachingTable(PageTable):
         pages, tokens = self.pages[request], tokens[: self.seq_lens[request]]
         node, known = self.tree.insert(tokens, pages)
         self._hold([*known, *pages[len(known) : len(tokens) // self.page_size]])
-        self._drop(pages[: len(known)])
-        pages[: len(known)] = known
+        own, pages[: len(known)] = pages[: len(known)], known
+        self._drop(own)
         self._unlock(request)
         self._locked[request] = node
+        self.connector.published(tokens, pages)
 
     def fork(self, request: int) -> int:
         child = super().fork(request)
@@ -61,7 +83,14 @@ class CachingTable(PageTable):
 
     def evict(self, count: int) -> None:
         """Free up to `count` pages that only the tree holds, least recently used first."""
-        self._drop(self.tree.evict(count))
+        self.connector.evicted(pages := self.tree.evict(count))
+        self._drop(pages)
+
+    def clear(self) -> None:
+        """Forget every cached prefix that no request is using, in the pool and outside it."""
+        self._drop(self.tree.clear())
+        self.connector.clear()
+        self.connector.repair(self)
 
     def check(self) -> None:
         super().check()
@@ -73,10 +102,29 @@ class CachingTable(PageTable):
             locks[node.parent] += node.locks
         if self.tree.idle_pages != sum(len(node.pages) for node in nodes if not node.locks):
             raise IntegrityError("The tree has miscounted its idle pages.")
+        self.connector.check(self)
+
+    def _recount(self) -> None:
+        self.tree.repair()
+        self._locked = {}
+        starting_at = {node.pages[0]: node for node in self.tree.nodes()}
+        for request, pages in self.pages.items():
+            if nodes := [starting_at[page] for page in pages if page in starting_at]:
+                self._locked[request] = nodes[-1]
+                self.tree.lock(nodes[-1])
+        super()._recount()
+        self.connector.repair(self)
+
+    def _free(self, pages: list[int]) -> None:
+        self.connector.freed(pages)
+        super()._free(pages)
 
     def _reclaim(self, needed: int) -> None:
         while (short := needed - super().available) > 0 and self.tree.idle:
+            before = self.tree.idle_pages
             self.evict(short)
+            if self.tree.idle_pages == before:  # the policy spares all that is left
+                return
 
     def _other_holders(self) -> Iterable[int]:
         return (page for node in self.tree.nodes() for page in node.pages)

@@ -14,7 +14,7 @@ from ..kernels.transfer.launch import launch_transfer
 from ..kernels.transfer.reference import copy_runs, transfer_twin
 from ..parts import DEFAULT_PARTS
 from .allocator import PageAllocator
-from .memory import host_bytes, pinning_failed, require_host_room
+from .memory import host_bytes, pinning_failed
 from .pool import Buffer, Pool
 
 # The ways of moving bytes that each layout can use. A direct copy needs a page's rows together.
@@ -53,7 +53,6 @@ class HostPool(Pool):
             wanted = like.num_pages * ratio if ratio else (gigabytes or 0) * 1e9 / page_bytes
             num_pages = math.ceil(wanted)
         check_positive(num_pages=num_pages)
-        require_host_room(num_pages * page_bytes)
         self.layout, self.parts, self._allocate = layout, parts, allocate
         pinned = like.device.type == "cuda" if pinned is None else pinned
         super().__init__(num_pages, like.page_size, like.kinds, pinned=pinned)

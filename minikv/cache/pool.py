@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernels import Fp8Cache, RowTable, copy_rows, make_row_table
+from .. import kernels
+from ..kernels import Fp8Cache
 from ..kernels.batch import check_positive
-from ..kernels.copy.launch import checked_pairs
-from ..kernels.copy.reference import live_pairs
 from .memory import host_bytes, pinning_failed, require_host_room
 
 
@@ -56,14 +55,16 @@ class Pool:
                 raise ValueError(f"Buffer {name!r} would have the empty shape {list(shape)}.")
             if (kind := buffers[name]).sections and sum(kind.sections) != kind.row_bytes:
                 raise ValueError(f"The sections of {name!r} must add up to {kind.row_bytes} bytes.")
-        self._row_tables: dict[tuple[str, ...], RowTable] = {}
-        self.num_pages, self.page_size, self.kinds = num_pages, page_size, dict(buffers)
+        self._row_tables: dict[tuple[str, ...], kernels.RowTable] = {}
+        self.num_pages, self.page_size, self.kinds = int(num_pages), int(page_size), dict(buffers)
         self.device, self.pinned = torch.empty(0, device=device).device, pinned
         self.layers = max(buffer.layers for buffer in buffers.values())
-        self.nbytes = num_pages * page_size * sum(b.layers * b.row_bytes for b in buffers.values())
-        if pinned:
+        token_bytes = sum(buffer.layers * buffer.row_bytes for buffer in buffers.values())
+        self.nbytes = self.num_pages * self.page_size * token_bytes
+        if self.device.type == "cpu":
             require_host_room(self.nbytes)
-        self.buffers = {name: self._make(buffer) for name, buffer in buffers.items()}
+        with torch.inference_mode(False):  # or they could be written only in that mode
+            self.buffers = {name: self._make(buffer) for name, buffer in buffers.items()}
 
     def copy(
         self,
@@ -81,8 +82,8 @@ class Pool:
         if plain := tuple(name for name in names or self.buffers if name not in sectioned):
             if plain not in self._row_tables:
                 layers = [layer.flatten(0, 1) for name in plain for layer in self[name]]
-                self._row_tables[plain] = make_row_table(layers)
-            copy_rows(self._row_tables[plain], targets, sources, **options)
+                self._row_tables[plain] = kernels.make_row_table(layers)
+            kernels.copy_rows(self._row_tables[plain], targets, sources, **options)
         for name in sectioned:
             self._copy_sections(name, targets, sources)
 
@@ -118,6 +119,9 @@ class Pool:
             ) from None
 
     def _copy_sections(self, name: str, targets: Any, sources: Any) -> None:
+        from ..kernels.copy.launch import checked_pairs
+        from ..kernels.copy.reference import live_pairs
+
         size, num_slots = self.page_size, self.num_pages * self.page_size
         pairs = checked_pairs(targets, sources, num_slots, self.device)
         targets, sources = live_pairs(*pairs, num_slots)

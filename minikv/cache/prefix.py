@@ -17,6 +17,13 @@ class Node:
     parent: Any = None  # a Node, but None at the root
     children: "dict[Label, Node]" = field(default_factory=dict)  # by each child's first label
     locks: int = 0  # the requests that use this node, or one below it
+    hits: int = 0  # the requests that have found it in the cache
+    last_used: int = 0  # when its last user left; the tree's clock ticks each time that one does
+
+    @property
+    def tokens(self) -> list[int]:
+        """The whole prefix, from the root to this node's end."""
+        return [t for node in reversed(list(_path(self))) for label in node.labels for t in label]
 
 
 def match_prefix(root: Node, labels: list[Label]) -> tuple[Node, int, list[int]]:
@@ -81,7 +88,7 @@ class PrefixTree:
         self.page_size = page_size
         self.root = Node()
         self.idle: OrderedDict[Node, None] = OrderedDict()
-        self.idle_pages = 0
+        self.idle_pages = self._clock = 0
         self._match, self._split, self._evict = match, split, evict
 
     def peek(self, tokens: Sequence[int]) -> tuple[int, int]:
@@ -92,10 +99,9 @@ class PrefixTree:
 
     def match(self, tokens: Sequence[int]) -> tuple[Node, list[int]]:
         """Return the pages that hold the longest prefix of these tokens, and their last node."""
-        node, used, pages = self._match(self.root, self._labels(tokens))
-        if used < len(node.labels):
-            node = self._split(node, used)
-        self.lock(node)
+        node, pages = self._enter(self._labels(tokens))
+        for above in _path(node):
+            above.hits += 1
         return node, pages
 
     def insert(self, tokens: Sequence[int], pages: Sequence[int]) -> tuple[Node, list[int]]:
@@ -106,7 +112,7 @@ class PrefixTree:
         labels = self._labels(tokens)
         if len(pages) < len(labels):
             raise ValueError(f"{len(tokens)} tokens fill {len(labels)} pages, not {len(pages)}.")
-        node, known = self.match(tokens)
+        node, known = self._enter(labels)
         if rest := labels[len(known) :]:
             leaf = Node(rest, list(pages[len(known) : len(labels)]), node, locks=1)
             node.children[rest[0]] = node = leaf
@@ -123,8 +129,9 @@ class PrefixTree:
         """Going upwards puts each child into `idle` before its parent, so it is evicted first."""
         if node is not self.root and not node.locks:
             raise ValueError("That node is not locked.")
+        self._clock += 1
         for above in _path(node):
-            above.locks -= 1
+            above.locks, above.last_used = above.locks - 1, self._clock
             if not above.locks:
                 self.idle[above] = None
                 self.idle_pages += len(above.pages)
@@ -141,6 +148,35 @@ class PrefixTree:
         while stack:
             yield (node := stack.pop())
             stack.extend(reversed(node.children.values()))
+
+    def clear(self) -> list[int]:
+        """Forget every unlocked page, whatever the policy would spare, and return them."""
+        pages, self.idle_pages = evict_pages(self.idle, self.idle_pages), 0
+        return pages
+
+    def repair(self) -> None:
+        """Mend the tree after a change was cut short, and leave every node unlocked."""
+        nodes = list(self.nodes())
+        for node in reversed(nodes):  # children first
+            whole = min(len(node.labels), len(node.pages))
+            del node.labels[whole:], node.pages[whole:]
+            node.children = {label: child for label, child in node.children.items() if child.pages}
+            times = [self._clock if node.locks else node.last_used]
+            node.locks, node.last_used = (
+                0,
+                max(times + [c.last_used for c in node.children.values()]),
+            )
+        self.root.children = {label: c for label, c in self.root.children.items() if c.pages}
+        idle = sorted((node for node in reversed(nodes) if node.pages), key=lambda n: n.last_used)
+        self.idle, self.idle_pages = OrderedDict.fromkeys(idle), sum(len(n.pages) for n in idle)
+
+    def _enter(self, labels: list[Label]) -> tuple[Node, list[int]]:
+        node, used, pages = self._match(self.root, labels)
+        if used < len(node.labels):
+            lower, node = node, self._split(node, used)
+            node.hits = lower.hits
+        self.lock(node)
+        return node, pages
 
     def _labels(self, tokens: Sequence[int]) -> list[Label]:
         return list(zip(*[iter(tokens)] * self.page_size, strict=False))

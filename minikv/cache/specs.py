@@ -1,9 +1,35 @@
-"""What a token keeps under each kind of attention, as the buffers of a pool."""
+"""Cache specs: what a token keeps under each kind of attention, as the buffers of a pool."""
+
+from typing import Any, NamedTuple
 
 import torch
 
-from ..kernels.latent.launch import fp8_row_bytes
 from .pool import Buffer
+
+
+class CacheSpec(NamedTuple):
+    """The keys and values of a run of like layers. Several specs share a pool's page numbers."""
+
+    layers: int
+    kv_heads: int
+    head_dim: int
+    dtype: torch.dtype  # with float8_e4m3fn, each vector has a scale too
+    prefix: str = ""  # of its buffers' names
+
+    @property
+    def buffers(self) -> dict[str, Buffer]:
+        plain = kv_buffers(self.layers, self.kv_heads, self.head_dim, self.dtype)
+        return {self.prefix + name: buffer for name, buffer in plain.items()}
+
+    def bytes_per_token(self, parts: Any) -> int:
+        total = parts.kv_bytes_per_token(self.layers, self.kv_heads, self.head_dim, self.dtype)
+        if self.dtype == torch.float8_e4m3fn:  # a scale is like a vector of dimension 1
+            total += parts.kv_bytes_per_token(self.layers, self.kv_heads, 1, torch.float32)
+        return total
+
+
+def all_buffers(specs: list[CacheSpec]) -> dict[str, Buffer]:
+    return {name: buffer for spec in specs for name, buffer in spec.buffers.items()}
 
 
 def kv_buffers(layers: int, kv_heads: int, width: int, dtype: torch.dtype) -> dict[str, Buffer]:
@@ -20,6 +46,8 @@ def latent_buffers(
     """Return "latent", of FP8 rows if dtype is float8_e4m3fn, and with a width also "index"."""
     row = Buffer(layers, (1, rank + rotary), dtype)
     if dtype == torch.float8_e4m3fn:
+        from ..kernels.latent.launch import fp8_row_bytes
+
         row = Buffer(layers, (1, fp8_row_bytes(rank, rotary)), torch.uint8)
     if index_width is None:
         return {"latent": row}

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from itertools import chain
 
+import numpy
 import torch
 
 from ..kernels import Batch, make_batch
@@ -69,14 +71,13 @@ class PageTable:
         unshare: Callable[..., tuple[int, int] | None] = copy_on_write,
     ) -> None:
         check_positive(num_pages=num_pages, page_size=page_size)
-        self.num_pages = num_pages
-        self.page_size = page_size
-        self.allocator = allocator(num_pages)
+        self.num_pages, self.page_size = int(num_pages), int(page_size)
+        self.allocator = allocator(self.num_pages)
         self.pages: dict[int, list[int]] = {}
         self.seq_lens: dict[int, int] = {}
         self.counts: dict[int, int] = {}  # the holders of each page that is not free
         self._grow, self._unshare = grow, unshare
-        self._next_request = 0
+        self.next_request = 0  # the number that `add` hands out next
 
     @property
     def available(self) -> int:
@@ -85,8 +86,8 @@ class PageTable:
 
     def add(self) -> int:
         """Start a request with no tokens, and return its number."""
-        request = self._next_request
-        self._next_request += 1
+        request = self.next_request
+        self.next_request += 1
         self.pages[request], self.seq_lens[request] = [], 0
         return request
 
@@ -110,9 +111,9 @@ class PageTable:
         """
         for request, count in counts.items():
             self._require(request)
-            if not isinstance(count, int) or count < 0:
+            if not isinstance(count, int | numpy.integer) or count < 0:
                 raise ValueError(f"Request {request} cannot grow by {count!r} tokens.")
-        seq_lens = [self.seq_lens[request] + count for request, count in counts.items()]
+        seq_lens = [self.seq_lens[request] + int(count) for request, count in counts.items()]
         tables, writers = [self.pages[r] for r in counts], [r for r in counts if counts[r]]
         sizes = [len(page_table) for page_table in tables]
         needed = sum(-(-n // self.page_size) for n in seq_lens) - sum(sizes)
@@ -120,9 +121,8 @@ class PageTable:
         if needed <= self.available:
             self._reclaim(needed)
         if needed > self.num_pages - len(self.counts):
-            raise PoolFullError(
-                f"The pool has {self.available} free pages, not the {needed} needed."
-            )
+            free = self.available if needed > self.available else self.num_pages - len(self.counts)
+            raise PoolFullError(f"The pool has {free} free pages, not the {needed} needed.")
         copies = [
             self._unshare(
                 self.pages[r], self.seq_lens[r], self.page_size, self.counts, self.allocator
@@ -137,14 +137,17 @@ class PageTable:
     def truncate(self, request: int, seq_len: int) -> None:
         """Keep a request's first `seq_len` tokens, and let go of the pages after them."""
         self._require(request)
-        if not isinstance(seq_len, int) or not 0 <= seq_len <= self.seq_lens[request]:
+        if (
+            not isinstance(seq_len, int | numpy.integer)
+            or not 0 <= seq_len <= self.seq_lens[request]
+        ):
             raise ValueError(
                 f"Request {request} has {self.seq_lens[request]} tokens and cannot keep {seq_len}."
             )
         keep = -(-seq_len // self.page_size)
-        self._drop(self.pages[request][keep:])
+        self.seq_lens[request], dropped = int(seq_len), self.pages[request][keep:]
         del self.pages[request][keep:]
-        self.seq_lens[request] = seq_len
+        self._drop(dropped)
 
     def release(self, request: int) -> None:
         """End a request and free its pages."""
@@ -153,13 +156,17 @@ class PageTable:
 
     def batch(self, counts: Mapping[int, int], device: torch.device | str = "cpu") -> Batch:
         """Describe these requests to the kernels; the last `counts[request]` tokens are new."""
+        self.require_new(counts)
+        rows = [self.pages[request] for request in counts]
+        seq_lens = [self.seq_lens[request] for request in counts]
+        return make_batch(rows, seq_lens, self.page_size, list(counts.values()), device=device)
+
+    def require_new(self, counts: Mapping[int, int]) -> None:
+        """Refuse a request that is unknown, or that has fewer tokens than are said to be new."""
         for request, count in counts.items():
             self._require(request)
             if count > (held := self.seq_lens[request]):
                 raise ValueError(f"Request {request} has {held} tokens, so {count} cannot be new.")
-        rows = [self.pages[request] for request in counts]
-        seq_lens = [self.seq_lens[request] for request in counts]
-        return make_batch(rows, seq_lens, self.page_size, list(counts.values()), device=device)
 
     def check(self) -> None:
         """Raise IntegrityError unless each page is free, or has as many holders as its count."""
@@ -181,12 +188,36 @@ class PageTable:
         if stale := free.keys() & self.counts.keys():
             raise IntegrityError(f"Page {min(stale)} is free, but is counted as held.")
 
+    def repair(self, lengths: Mapping[int, int | None]) -> None:
+        """Mend the books after a change was cut short. Shorten these requests; None ends one.
+
+        A page always leaves its holder before it is freed. So the worst that can have happened is
+        that pages are neither held nor free, and that counts are wrong.
+        """
+        for request, length in lengths.items():
+            if request in self.pages and length is None:
+                del self.pages[request], self.seq_lens[request]
+            elif request in self.pages and length is not None:
+                self.seq_lens[request] = min(self.seq_lens[request], length)
+        for request, pages in self.pages.items():
+            del pages[-(-self.seq_lens[request] // self.page_size) :]
+        self._recount()
+
+    def _recount(self) -> None:
+        self.counts.clear()
+        self._hold(chain(self._other_holders(), *self.pages.values()))
+        known = {*self.counts, *self.allocator.free_pages()}
+        self._free([page for page in range(self.num_pages) if page not in known])
+
+    def _free(self, pages: list[int]) -> None:
+        self.allocator.release(pages)
+
     def _hold(self, pages: Iterable[int]) -> None:
         for page in pages:
             self.counts[page] = self.counts.get(page, 0) + 1
 
     def _drop(self, pages: list[int]) -> None:
-        self.allocator.release([page for page in pages if self.counts[page] == 1])
+        self._free([page for page in pages if self.counts[page] == 1])
         for page in pages:
             self.counts[page] -= 1
             if not self.counts[page]:

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-import psutil
 import torch
 
+from ..cache.memory import free_bytes
 from ..cache.pool import kv_bytes_per_token
 from ..engine import Llama, ModelConfig
-from ..engine.llm import choose_dtype
 from ..kernels.runtime import default_device
 from ..models.checkpoint import find_config
+from ..models.loading import choose_dtype
 from ..models.tiny import TINY, TINY_CONFIG
 
 
@@ -43,12 +43,6 @@ def assess(name: str) -> list[Line]:
 def weight_bytes(config: ModelConfig, dtype: torch.dtype) -> int:
     """Build the model from meta tensors, which have shapes but no memory, and weigh it."""
     return Llama(config, lambda name, *shape: torch.empty(shape, dtype=dtype, device="meta")).nbytes
-
-
-def free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0]
-    return psutil.virtual_memory().available
 
 
 def _room(spare: int, per_token: int) -> str:

@@ -1,26 +1,39 @@
-"""A Llama running on the paged cache."""
+"""One loop that runs a model on the paged cache: schedule, execute, update."""
 
+from ..lazy import lazy_names
 from ..models.config import ModelConfig, ModelError
-from ..models.latent import LatentConfig, LatentLayer, SparseLayer
 from ..models.llama import Llama
 from ..models.tiny import random_llama
 from ..parts import Parts
 from .batches import Results
-from .drafts import Draft
+from .core import EngineCore
 from .engine import Engine
 from .llm import LLM
-from .offloaded import Offload, OffloadedEngine
-from .request import Request, Tick
+from .request import Request
+from .runner import Runner
 from .sampling import Sampler
 from .scheduler import Scheduler
 from .server import Server
-from .text import Generation
-from .tiered import HostCache, TieredEngine
+from .step import Chunk, Output, Step, StepResult
+from .text import Generation, Reply
+from .ticks import Tick
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        ".speculation.draft_model": "Draft",
+        ".speculation.ngrams": "NgramDraft",
+        "..models.latent": "LatentConfig LatentLayer SparseLayer",
+        "..offload.settings": "HostCache Offload OffloadedEngine TieredEngine",
+    },
+)
 
 __all__ = [
     "LLM",
+    "Chunk",
     "Draft",
     "Engine",
+    "EngineCore",
     "Generation",
     "HostCache",
     "LatentConfig",
@@ -28,15 +41,21 @@ __all__ = [
     "Llama",
     "ModelConfig",
     "ModelError",
+    "NgramDraft",
     "Offload",
     "OffloadedEngine",
+    "Output",
     "Parts",
+    "Reply",
     "Request",
     "Results",
+    "Runner",
     "Sampler",
     "Scheduler",
     "Server",
     "SparseLayer",
+    "Step",
+    "StepResult",
     "Tick",
     "TieredEngine",
     "random_llama",

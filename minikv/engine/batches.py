@@ -2,14 +2,16 @@
 
 import statistics
 import time
+import warnings
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tqdm import tqdm
 
-from ..cache import PoolFullError
-from .request import Request, Sample
-from .server import Server
+from .core import EngineCore
+from .request import FinishReason, Request
+from .text import Detokenizer
 
 
 @dataclass(frozen=True, repr=False)
@@ -19,6 +21,16 @@ class Results:
     texts: list[str]
     requests: list[Request]
     seconds: float
+
+    @property
+    def finish_reasons(self) -> list[FinishReason | None]:
+        """Why each ended: "stop", "length", or "error", whose cause is that request's `error`."""
+        return [request.finish_reason for request in self.requests]
+
+    @property
+    def logprobs(self) -> list[list[float]]:
+        """If they were asked for, the log-probability of each request's tokens."""
+        return [request.logprobs for request in self.requests]
 
     @property
     def first_token_s(self) -> list[float]:
@@ -53,26 +65,62 @@ class Results:
 
 
 def run_batch(
-    server: Server,
-    prompts: Sequence[list[int]],
-    max_new_tokens: int,
-    samplers: Sequence[Sequence[Sample]],
-    decode: Callable[[list[int]], str],
-    progress: bool,
-) -> Results:
-    """Every prompt is checked before any runs, and no page stays in use afterwards."""
-    start, firsts = time.perf_counter(), []
+    core: EngineCore, firsts: list[Request], stops: Sequence[Sequence[str]],
+    reader: Callable[[Sequence[str]], Detokenizer], token_budget: int, progress: bool,
+) -> Results:  # fmt: skip
+    """Run requests that have not been submitted, and their forks. None outlives this call."""
+    start = time.perf_counter()
+    stop_of = {r: stop for f, stop in zip(firsts, stops, strict=True) for r in (f, *f.unborn)}
+    watched = {request: _Watch(request, reader(stop)) for request, stop in stop_of.items() if stop}
+    unfinished = OrderedDict.fromkeys(stop_of)
     try:
-        for index, (prompt, (sampler, *forks)) in enumerate(zip(prompts, samplers, strict=True)):
-            try:
-                firsts.append(server.add(prompt, max_new_tokens, sampler, forks=forks))
-            except (ValueError, PoolFullError) as error:
-                raise type(error)(f"Prompt {index}: {error}") from None
-        with tqdm(total=sum(map(len, samplers)), unit="request", disable=not progress) as bar:
-            while server.busy:
-                bar.update(sum(request.state == "finished" for request in server.step()))
+        for request in firsts:
+            core.submit(request)
+        with tqdm(total=len(stop_of), unit="request", disable=not progress) as bar:
+            while unfinished:
+                # Another thread's step may have ended one, so the oldest is always looked at.
+                oldest = next(iter(unfinished))
+                for request in (
+                    [oldest] if oldest.done else core.advance(core.overlap, token_budget)
+                ):
+                    if request in watched and watched[request].has_stopped():
+                        core.cancel(request, "stop")
+                    if request.done and request in unfinished:
+                        del unfinished[request]
+                        bar.update()
     finally:
-        server.close()
-    requests = [request for first in firsts for request in (first, *first.forks)]
-    texts = [decode(request.tokens) for request in requests]
-    return Results(texts, requests, time.perf_counter() - start)
+        for request in stop_of:
+            core.cancel(request)
+    texts = [watched[r].finish() if r in watched else reader(()).whole(r.tokens) for r in stop_of]
+    for index, request in enumerate(stop_of):
+        if request.error is not None:
+            warnings.warn(f"Text {index} is cut short: {request.error}", stacklevel=3)
+    return Results(texts, list(stop_of), time.perf_counter() - start)
+
+
+class _Watch:
+    """Reads a request's tokens as they come, and looks for its stop strings."""
+
+    def __init__(self, request: Request, reader: Detokenizer) -> None:
+        self.request, self.reader = request, reader
+        self.pieces: list[str] = []
+
+    def has_stopped(self) -> bool:
+        ids, first = self.request.ids, self.request.prompt_len
+        while not self.reader.stopped and first + len(self.pieces) < len(ids):
+            self.pieces.append(self.reader.add(ids[first + len(self.pieces)]))
+        return self.reader.stopped
+
+    def finish(self) -> str:
+        """Return the text, and drop any tokens that a step gave beyond the stop."""
+        self.has_stopped()
+        text, r, kept = "".join(self.pieces) + self.reader.finish(), self.request, len(self.pieces)
+        if self.reader.stopped:
+            del (
+                r.ids[r.prompt_len + kept :],
+                r.times[kept:],
+                r.logprobs[kept:],
+                r.top_logprobs[kept:],
+            )
+            r.state, r.finish_reason, r.error = "finished", "stop", None
+        return text

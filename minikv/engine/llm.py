@@ -1,30 +1,27 @@
 """Text in, text out."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..cache.eviction import Rank
+from ..cache.memory import free_bytes
 from ..kernels.batch import check_positive
-from ..kernels.runtime import choose_backend, default_device, has_bfloat16
-from ..kernels.validate import FLOATS
+from ..kernels.runtime import choose_backend
 from ..kernels.views import ceil_div
-from ..models.checkpoint import find_model, load_llama, load_tokenizer
 from ..models.llama import Llama
-from ..models.tiny import TINY, character_tokenizer, random_llama
+from ..models.loading import choose_device, choose_dtype, load
 from ..parts import Parts
 from .batches import Results, run_batch
-from .drafts import Draft, check_tree
-from .engine import PAGE_SIZE, Engine, check_kv_dtype
-from .offloaded import Offload, OffloadedEngine
+from .engine import PAGE_SIZE, Engine, cache_specs, check_settings
+from .prompts import Prompt, encode, for_each, naming_prompt, num_logprobs
 from .sampling import Sampler
 from .scheduler import TOKEN_BUDGET
-from .server import Server
-from .text import Generation, decode
-from .tiered import HostCache, TieredEngine
+from .text import Detokenizer, Generation, Reply, stop_strings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE_TOKENS = 8192
@@ -32,15 +29,18 @@ MAX_NEW_TOKENS = 64
 
 
 class LLM:
-    """A model, its tokenizer and a paged cache.
+    """A model, its tokenizer and a paged cache. Calls from any thread share one loop and cache.
 
     `model` is a Hugging Face name, a folder, or "tiny-random". The default dtype is float32 on a
-    CPU, and on a GPU bfloat16, or float16 where the card lacks it. The pool holds `cache_tokens`.
+    CPU, and on a GPU bfloat16, or float16 where the card lacks it. The pool holds `cache_tokens`,
+    or else takes a `memory_fraction` of what is free once the weights are loaded.
     With `offload`, it lies in host memory, and its pages are that setting's blocks.
-    A `draft_model` must have the same tokenizer, and changes the speed but not the text.
-    `kv_dtype="fp8"` nearly halves a 16-bit cache, and may change the text.
     With a `host_cache`, prefixes that the pool has no room for are kept in host memory.
+    A `draft_model` must have the same tokenizer; it and the `draft_` settings make a `Draft`.
+    A `drafter`, such as `NgramDraft()`, speculates without one.
+    `kv_dtype="fp8"` nearly halves a 16-bit cache, and may change the text.
     `graphs=False` launches decode steps eagerly on a GPU too; offload has a setting of its own.
+    `attention` and `eviction` are those of `Engine`.
     """
 
     def __init__(
@@ -51,99 +51,126 @@ class LLM:
         dtype: torch.dtype | None = None,
         page_size: int = PAGE_SIZE,
         cache_tokens: int = CACHE_TOKENS,
+        memory_fraction: float | None = None,
         parts: Parts | None = None,
         backend: str | None = None,
-        offload: Offload | None = None,
+        offload: Any = None,
         draft_model: str | Path | None = None,
         draft_branches: int = 2,
         draft_steps: int = 3,
+        draft_rule: str = "match",
+        drafter: Any = None,
         kv_dtype: str | None = None,
-        host_cache: HostCache | None = None,
+        host_cache: Any = None,
         graphs: bool | None = None,
+        attention: Callable[..., Any] | None = None,
+        eviction: Rank | None = None,
     ) -> None:
-        device = _choose_device(device)
+        device = choose_device(device)
         dtype = choose_dtype(dtype, device)
-        check_kv_dtype(kv_dtype)
+        check_settings(kv_dtype, offload, host_cache, attention=attention, eviction=eviction)
         backend = choose_backend(device, backend, kv_dtype == "fp8")
         check_positive(cache_tokens=cache_tokens, page_size=page_size)
-        if not isinstance(offload, Offload | None):
-            raise TypeError(f"offload takes settings, such as Offload(), not {offload!r}.")
-        if not isinstance(host_cache, HostCache | None):
-            raise TypeError(f"host_cache takes settings, such as HostCache(), not {host_cache!r}.")
-        check_tree(draft_branches, draft_steps)
-        others = {"A draft model": draft_model, "FP8": kv_dtype, "A host cache": host_cache}
-        for name, setting in others.items():
-            if offload and setting is not None:
-                raise ValueError(f"{name} cannot be used together with offload.")
-        self.name, draft = str(model), None
-        self.model, self.tokenizer = _load(model, dtype, device)
+        if memory_fraction is not None and cache_tokens != CACHE_TOKENS:
+            raise ValueError("Give either cache_tokens or memory_fraction, not both.")
+        if memory_fraction is not None and not (
+            isinstance(memory_fraction, Real) and 0 < memory_fraction < 1
+        ):
+            raise ValueError(f"memory_fraction must lie between 0 and 1, not {memory_fraction!r}.")
+        if drafter is not None and (draft_model is not None or not hasattr(drafter, "propose")):
+            raise ValueError("drafter takes one such as NgramDraft(), in place of a draft_model.")
+        if draft_model is None and draft_rule != "match":
+            raise ValueError("draft_rule only applies with a draft_model.")
         if draft_model is not None:
-            small, tokenizer = _load(draft_model, dtype, device)
+            from .speculation.draft_model import Draft, check_tree
+
+            check_tree(draft_branches, draft_steps, draft_rule)
+
+        self.name = str(model)
+        self.model, self.tokenizer = load(model, dtype, device)
+        if draft_model is not None:
+            small, tokenizer = load(draft_model, dtype, device)
             if tokenizer.get_vocab() != self.tokenizer.get_vocab():
                 raise ValueError(
                     f"{draft_model} cannot draft for {model}: their tokenizers differ."
                 )
-            draft = Draft(small, draft_branches, draft_steps)
+            drafter = Draft(small, int(draft_branches), int(draft_steps), draft_rule)
+        if memory_fraction is not None:
+            specs, free = (
+                cache_specs(self.model, kv_dtype, drafter),
+                free_bytes(torch.device("cpu") if offload else device),
+            )
+            cache_tokens = int(
+                memory_fraction * free / sum(s.bytes_per_token(Parts()) for s in specs)
+            )
         self.engine = make_engine(
-            self.model, cache_tokens, page_size, offload, host_cache,
-            parts=parts, backend=backend, draft=draft, kv_dtype=kv_dtype, graphs=graphs,
+            self.model, max(cache_tokens, 1), page_size, offload or host_cache, parts=parts,
+            backend=backend, draft=drafter, kv_dtype=kv_dtype, graphs=graphs, attention=attention,
+            eviction=eviction,
         )  # fmt: skip
 
-    def encode(self, prompt: str, *, chat: bool = False) -> list[int]:
-        """Return a prompt's token ids; with `chat`, as a user's turn that awaits an answer."""
-        if not isinstance(prompt, str):
-            raise TypeError(f"The prompt must be a string, not {type(prompt).__name__}.")
-        if not prompt:
-            raise ValueError("The prompt is empty.")
-        if any("\ud800" <= character <= "\udfff" for character in prompt):
-            raise ValueError("The prompt holds bytes that are not text; pass it as UTF-8.")
-        if chat:
-            if not self.tokenizer.chat_template:
-                raise ValueError(f"{self.name} has no chat template.")
-            prompt = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": prompt}], add_generation_prompt=True, tokenize=False
-            )
-        return self.tokenizer.encode(prompt, add_special_tokens=not chat, verbose=False)
+    def encode(self, prompt: Prompt, *, chat: bool = False) -> list[int]:
+        """Return the token ids of text, of chat messages that await an answer, or of token ids.
+
+        A message is a dict with a "role" and a "content". With `chat`, text is a user's message.
+        """
+        return encode(self.tokenizer, self.name, prompt, chat)
 
     def stream(
         self,
-        prompt: str,
+        prompt: Prompt,
         max_new_tokens: int = MAX_NEW_TOKENS,
         *,
         chat: bool = False,
         temperature: float = 0.0,
         top_p: float = 1.0,
+        top_k: int | None = None,
         seed: int | None = None,
+        stop: str | Sequence[str] | None = None,
+        logprobs: bool | int | None = None,
         chunk_size: int | None = None,
     ) -> Generation:
-        """Start a continuation. It is greedy unless `temperature` is above 0."""
-        ids = self.encode(prompt, chat=chat)
-        sampler = Sampler(temperature, top_p, seed)
-        draft = self.engine.draft
-        if draft is None and not isinstance(self.engine, TieredEngine):
-            tokens = self.engine.generate(
-                ids, max_new_tokens, sampler=sampler, chunk_size=chunk_size
-            )
-        else:
-            chunk_size = TOKEN_BUDGET if chunk_size is None else chunk_size
-            check_positive(chunk_size=chunk_size)
-            server = Server(self.engine, token_budget=max(chunk_size, draft.nodes if draft else 1))
-            tokens = server.stream(ids, max_new_tokens, sampler)
-        return Generation(self.tokenizer, ids, tokens)
+        """Start a continuation. It is greedy unless `temperature` is above 0.
 
-    def generate(self, prompt: str, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
-        """Return the whole continuation. The options are those of `stream`."""
-        return "".join(self.stream(prompt, max_new_tokens, **options))
+        The text ends before the first of the `stop` strings. `logprobs=True` records each token's
+        log-probability, and a number records that many of the likeliest tokens' too.
+        """
+        engine, ids = self.engine, self.encode(prompt, chat=chat)
+        sampler, stop = Sampler(temperature, top_p, seed, top_k), stop_strings(stop)
+        chunk_size = engine.chunk_size if chunk_size is None else chunk_size
+        check_positive(chunk_size=chunk_size)
+        budget = max(int(chunk_size), engine.draft.nodes if engine.draft else 1)
+        request = engine.make_request(
+            ids, max_new_tokens, sampler, num_logprobs=num_logprobs(logprobs)
+        )
+        tokens, ends = (
+            engine.core.follow(request, token_budget=budget),
+            self.model.config.stop_tokens,
+        )
+        return Generation(self.tokenizer, ids, tokens, request=request, stop=stop, stop_tokens=ends)
+
+    def generate(self, prompt: Prompt, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
+        """Return the whole continuation, with `logprobs` as a `Reply`. The options are `stream`'s."""
+        generation = self.stream(prompt, max_new_tokens, **options)
+        text = generation.read()
+        if num_logprobs(options.get("logprobs")) is None:
+            return text
+        reply = Reply(text)
+        vars(reply).update({name: getattr(generation, name) for name in Reply.__annotations__})
+        return reply
 
     def generate_batch(
         self,
-        prompts: Sequence[str],
-        max_new_tokens: int = MAX_NEW_TOKENS,
+        prompts: Sequence[Prompt],
+        max_new_tokens: int | Sequence[int] = MAX_NEW_TOKENS,
         *,
         chat: bool = False,
-        temperature: float = 0.0,
-        top_p: float = 1.0,
-        seed: int | None = None,
+        temperature: float | Sequence[float] = 0.0,
+        top_p: float | Sequence[float] = 1.0,
+        top_k: int | Sequence[int | None] | None = None,
+        seed: int | Sequence[int | None] | None = None,
+        stop: str | Sequence[str] | Sequence[Sequence[str] | None] | None = None,
+        logprobs: bool | int | Sequence[bool | int | None] | None = None,
         samples: int = 1,
         token_budget: int = TOKEN_BUDGET,
         prefix_cache: bool = True,
@@ -151,73 +178,50 @@ class LLM:
     ) -> Results:
         """Continue many prompts together, each `samples` times. The result prints its latencies.
 
-        The i-th text is the one that `generate` gives with the seed `seed + i`.
+        The length and each setting of `stream` may be a list, with a value for each prompt.
+        Given one `seed`, the i-th text is the one that `generate` gives with `seed + i`.
         """
         if isinstance(prompts, str):
             raise TypeError("generate_batch takes a list of prompts; for one, use generate.")
-        check_positive(samples=samples)
-        if samples > 1 and isinstance(self.engine, OffloadedEngine):
-            raise ValueError("With offload, a prompt can have only one sample.")
-        Sampler(temperature, top_p, seed)
-        encoded, samplers = [], []
-        for index, prompt in enumerate(prompts):
-            try:
-                encoded.append(self.encode(prompt, chat=chat))
-            except (TypeError, ValueError) as error:
-                raise type(error)(f"Prompt {index}: {error}") from None
-            numbers = range(index * samples, (index + 1) * samples)
-            seeds = [None if seed is None else (seed + i) % 2**64 for i in numbers]
-            samplers.append([Sampler(temperature, top_p, each) for each in seeds])
-        server = Server(self.engine, token_budget=token_budget, prefix_cache=prefix_cache)
-        to_text = partial(decode, self.tokenizer)
-        return run_batch(server, encoded, max_new_tokens, samplers, to_text, progress)
+        check_positive(samples=samples, token_budget=token_budget)
+        prompts, engine, requests, stops = list(prompts), self.engine, [], []
+        given = {
+            "max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p,
+            "top_k": top_k, "seed": seed, "stop": stop, "logprobs": logprobs,
+        }  # fmt: skip
+        columns = [for_each(name, value, len(prompts)) for name, value in given.items()]
+        for index, (prompt, length, t, p, k, first, strings, wanted) in enumerate(
+            zip(prompts, *columns, strict=True)
+        ):
+            with naming_prompt(index):
+                Sampler(t, p, first, k)  # this checks the seed, before it is added to
+                offset = index * samples if isinstance(seed, Real) else 0
+                seeds = [
+                    None if first is None else (int(first) + offset + i) % 2**64
+                    for i in range(samples)
+                ]
+                sampler, *forks = (Sampler(t, p, each, k) for each in seeds)
+                settings = {"prefix_cache": prefix_cache, "num_logprobs": num_logprobs(wanted)}
+                ids = self.encode(prompt, chat=chat)
+                requests.append(engine.make_request(ids, length, sampler, forks=forks, **settings))
+                stops.append(stop_strings(strings))
+        reader = partial(Detokenizer, self.tokenizer, stop_tokens=self.model.config.stop_tokens)
+        return run_batch(engine.core, requests, stops, reader, int(token_budget), progress)
+
+    def score(self, text: Prompt) -> list[float]:
+        """Return the log-probability of each token after the first, given all before it."""
+        engine, scores = self.engine, list[float]()
+        request = engine.make_request(self.encode(text), 1, None, scores=scores)
+        list(engine.core.follow(request, token_budget=min(engine.chunk_size, TOKEN_BUDGET)))
+        return scores[:-1]
+
+    def reset_prefix_cache(self) -> None:
+        """Forget every prefix that no request is using, on the host too."""
+        self.engine.reset_prefix_cache()
 
 
-def make_engine(
-    model: Llama,
-    tokens: int,
-    page_size: int,
-    offload: Offload | None,
-    host_cache: HostCache | None = None,
-    **options: Any,
-) -> Engine:
-    """The options are those of `Engine`."""
-    if offload is not None:
-        blocks, parts, backend = (
-            ceil_div(tokens, offload.block_size),
-            options["parts"],
-            options["backend"],
-        )
-        return OffloadedEngine(model, blocks, offload, parts=parts, backend=backend)
-    if host_cache is not None:
-        return TieredEngine(model, ceil_div(tokens, page_size), page_size, host_cache, **options)
+def make_engine(model: Llama, tokens: int, page_size: int, host: Any, **options: Any) -> Engine:
+    """`host` is an `Offload`, a `HostCache` or None. The options are those of `Engine`."""
+    if host is not None:
+        return host.engine(model, tokens, page_size, **options)
     return Engine(model, ceil_div(tokens, page_size), page_size, **options)
-
-
-def _load(name: str | Path, dtype: torch.dtype, device: torch.device) -> tuple[Llama, Any]:
-    if name == TINY:
-        return random_llama(dtype=dtype, device=device), character_tokenizer()
-    folder = find_model(name)
-    return load_llama(folder, dtype, device), load_tokenizer(folder)
-
-
-def _choose_device(wanted: torch.device | str | None) -> torch.device:
-    if wanted is None:
-        return default_device()
-    # Checked as text, because torch keeps the index in one byte: to it, cuda:256 is cuda:0.
-    if not (match := re.fullmatch(r"(cpu|cuda)(?::(0|[1-9][0-9]*))?", str(wanted))):
-        raise ValueError(f"device must be 'cpu' or 'cuda', not {wanted!r}.")
-    if int(match[2] or 0) >= (torch.cuda.device_count() if match[1] == "cuda" else 1):
-        raise ValueError(f"This machine has no device {wanted}.")
-    return torch.device(wanted)
-
-
-def choose_dtype(wanted: torch.dtype | None, device: torch.device) -> torch.dtype:
-    if wanted is None:
-        half = torch.bfloat16 if has_bfloat16(device) else torch.float16
-        return torch.float32 if device.type == "cpu" else half
-    if wanted not in FLOATS:
-        raise ValueError(f"dtype must be torch.float32, float16 or bfloat16, not {wanted!r}.")
-    if wanted == torch.bfloat16 and not has_bfloat16(device):
-        raise ValueError("This GPU has no bfloat16; use float16.")
-    return wanted

@@ -1,34 +1,64 @@
-"""One prompt on its way through the scheduler."""
+"""One prompt on its way through the engine."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import pairwise
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from torch import Tensor
 
+from .sampling import Sampler
+
 Sample = Callable[[Tensor], int]
+FinishReason = Literal["stop", "length", "cancelled", "error"]
 
 
 @dataclass(eq=False, repr=False)
 class Request:
-    number: int
+    """`ids` is the truth about a request. Its pages can always be computed again from those."""
+
+    number: int  # its request_id in a Step
     ids: list[int]  # the prompt, and then each token as it is generated
     prompt_len: int
     max_new_tokens: int
     sampler: Sample
     arrived: float
-    state: Literal["waiting", "running", "finished", "cancelled"] = "waiting"
+    state: Literal["waiting", "running", "finished", "cancelled", "failed"] = "waiting"
     row: int = -1  # its number in the page table, while it runs
     times: list[float] = field(default_factory=list)  # when each new token came
     reused: int = 0  # tokens of its prompt that the prefix cache, or its parent, had
     preemptions: int = 0
     forks: list["Request"] = field(default_factory=list)
+    _: KW_ONLY
+    prefix_cache: bool = True  # whether it uses the prefix cache, and adds to it
+    speculate: bool = True
+    unattended: bool = False  # its reader wants only the whole, so the loop may run a step ahead
+    num_logprobs: int | None = None  # if set, record `logprobs`, and this many `top_logprobs`
+    scores: list[float] | None = None  # if a list, it gets the prompt's log-probabilities
+    logprobs: list[float] = field(default_factory=list)  # of each new token
+    top_logprobs: list[dict[int, float]] = field(default_factory=list)  # of the likeliest there
+    finish_reason: FinishReason | None = None
+    error: Exception | None = None  # why it has failed
+    num_computed_tokens: int = 0  # those whose keys and values are known to have been written
+    num_placeholders: int = 0  # tokens that a step is picking, and that the host has yet to see
+    prefilling: bool = True  # it has gained no token since it was last admitted
+    unborn: list["Request"] = field(default_factory=list)  # forks that come with its first token
+    draws: list[float] = field(default_factory=list)  # the random number behind each new token
 
     @property
     def tokens(self) -> list[int]:
         """The new tokens so far."""
         return self.ids[self.prompt_len :]
+
+    @property
+    def done(self) -> bool:
+        """Has it ended, for whatever reason?"""
+        return self.finish_reason is not None
+
+    @property
+    def remaining(self) -> int:
+        """The most tokens that are still to be picked."""
+        return self.prompt_len + self.max_new_tokens - len(self.ids) - self.num_placeholders
 
     @property
     def first_token_s(self) -> float | None:
@@ -40,19 +70,15 @@ class Request:
         """The inter-token latencies: the time from each new token to the next."""
         return [later - earlier for earlier, later in pairwise(self.times)]
 
+    def next_draws(self, count: int) -> list[float]:
+        """Return the next tokens' random numbers. A step that is taken again gets the same ones."""
+        first = self.max_new_tokens - self.remaining
+        while len(self.draws) < first + count:
+            assert isinstance(self.sampler, Sampler)
+            self.draws.append(self.sampler.draw())
+        return self.draws[first : first + count]
+
     def __repr__(self) -> str:
         return (
             f"<Request {self.number}: {self.state}, {self.prompt_len} + {len(self.tokens)} tokens>"
         )
-
-
-class Tick(NamedTuple):
-    """One step of a scheduler, for drawing. Requests are known by their numbers."""
-
-    prefill: dict[int, int]  # tokens fed in this step
-    decode: tuple[int, ...]
-    waiting: tuple[int, ...]
-    preempted: tuple[int, ...]  # in this step; they are among the waiting
-    pages: dict[int, int]  # of every running request after the step; a shared page counts once
-    idle_pages: int  # held only by the prefix tree
-    num_pages: int

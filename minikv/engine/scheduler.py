@@ -1,26 +1,32 @@
-"""Continuous batching: which requests feed how many tokens in the next step. It runs no model."""
+"""Continuous batching: which requests feed which tokens in the next step. It touches no tensor."""
 
 import time
 from collections import deque
-from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import replace
-from itertools import count, islice
+from collections.abc import Callable, Container, Iterator
+from itertools import islice
+from typing import Any
 
 from ..cache import CachingTable, PoolFullError
+from ..cache.connector import Moves
 from ..kernels.batch import check_positive
+from ..kernels.sampling.reference import Sampling
 from ..kernels.views import ceil_div
 from ..parts import Parts
-from .request import Request, Sample, Tick
+from .queues import RequestQueues
+from .request import Request
 from .sampling import Sampler
+from .step import Chunk, Output, Pick, Step, StepResult
+from .ticks import Tick, make_tick
 
 TOKEN_BUDGET = 512
 MAX_RUNNING = 256
 
 
-class Scheduler:
-    """A step is: `plan`; extend the table and run the model; `emit` where nothing is `pending`.
+class Scheduler(RequestQueues):
+    """`schedule` describes a step, a runner carries it out, and `update` takes in the result.
 
-    With `record`, `ticks` gains an entry at every plan.
+    By hand, a step is: `plan`; extend the table and run a model; `emit` where nothing is `pending`.
+    With `record`, `ticks` gains an entry at every plan. A `speculator` is given room for drafts.
     """
 
     def __init__(
@@ -34,134 +40,131 @@ class Scheduler:
         parts: Parts | None = None,
         clock: Callable[[], float] = time.perf_counter,
         record: bool = False,
+        speculator: Any = None,
     ) -> None:
         check_positive(token_budget=token_budget, max_running=max_running)
-        self.table, self.token_budget, self.max_running = table, token_budget, max_running
-        self.prefix_cache, self.stop_tokens = prefix_cache, stop_tokens
-        self.parts, self.clock = parts or Parts(), clock
-        self.waiting: deque[Request] = deque()
-        self.running: list[Request] = []
+        super().__init__(table, int(max_running), prefix_cache, stop_tokens, clock)
+        self.token_budget, self.parts = int(token_budget), parts or Parts()
         self.ticks: list[Tick] = []
-        self._record, self._numbers, self._greedy = record, count(), Sampler()
-        self._prefilling: set[Request] = set()
+        self._record, self._speculator = record, speculator
+        self._places: dict[int, int] = {}  # of each request's token among those the last step picks
 
-    @property
-    def busy(self) -> bool:
-        return bool(self.running or self.waiting)
+    def schedule(self, ahead: bool = False) -> Step:
+        """Decide the next step, and give it its pages.
 
-    def add(
-        self, prompt: Sequence[int], max_new_tokens: int, sampler: Sample | None = None
-    ) -> Request:
-        """Queue a request. One that could not finish even with the pool to itself is refused."""
-        self.check_fit(len(prompt), max_new_tokens)
-        ids, number = [int(token) for token in prompt], next(self._numbers)
-        request = Request(
-            number, ids, len(ids), max_new_tokens, sampler or self._greedy, self.clock()
-        )
-        self.waiting.append(request)
-        return request
+        `ahead` says that the last step has not been through `update` yet. Its tokens are then
+        placeholders. If someone would have to be preempted, the step is empty instead.
+        """
+        table, nothing = self.table, Step([], [], Moves({}, {}))
+        if ahead and self.claimed() > table.available:
+            return nothing
+        plan = self.plan()
+        starts, room = {r: table.seq_lens[r.row] for r in plan}, self._room_for_drafts(plan)
+        while True:
+            try:
+                copies = table.extend({r.row: n + room.get(r, 0) for r, n in plan.items()})
+                break
+            except PoolFullError:  # the eviction policy spares pages that counted as available
+                if ahead:
+                    return nothing
+                if not room and len(self.running) == 1:
+                    raise
+                if not room:
+                    plan.pop(youngest := self._running.pop(), None)
+                    self._preempt(youngest)
+                    self._waiting.appendleft(youngest)
+                room = {}
+        chunks = [self._chunk(r, starts[r], n, r in room) for r, n in plan.items()]
+        picking = [chunk.request_id for chunk in chunks if chunk.picks]
+        self._places = {number: place for place, number in enumerate(picking)}
+        saves, loads = table.connector.moves
+        return Step(chunks, copies, Moves(saves.copy(), loads.copy()), self.stop_tokens)
 
-    def check_fit(self, prompt_len: int, max_new_tokens: int) -> None:
-        check_positive(max_new_tokens=max_new_tokens)
-        if not prompt_len:
-            raise ValueError("The prompt is empty: a request needs at least one token.")
-        needed = ceil_div(prompt_len + max_new_tokens - 1, self.table.page_size)
-        if needed > self.table.num_pages:
-            raise PoolFullError(
-                f"{prompt_len} prompt tokens and {max_new_tokens} new ones need {needed} pages, "
-                f"but the whole pool has {self.table.num_pages}."
-            )
-
-    def fork(self, parent: Request, sampler: Sample | None = None) -> Request:
-        """Return a request that goes on from where `parent` is, sharing all its pages."""
-        if parent.state not in ("waiting", "running"):
-            raise ValueError(f"Request {parent.number} is {parent.state}, so it cannot be forked.")
-        row, reused, running = -1, parent.reused, parent.state == "running"
-        if running:
-            self._publish(parent)
-            row = self.table.fork(parent.row)
-            reused = min(self.table.seq_lens[row], parent.prompt_len)
-        child = replace(
-            parent, number=next(self._numbers), ids=parent.ids.copy(), times=parent.times.copy(),
-            sampler=sampler or self._greedy, row=row, reused=reused, preemptions=0, forks=[],
-        )  # fmt: skip
-        parent.forks.append(child)
-        (self.running if running else self.waiting).append(child)
-        if parent in self._prefilling:
-            self._prefilling.add(child)
-        return child
-
-    def cancel(self, request: Request) -> None:
-        """End a request now, and free its pages. It keeps the tokens that it has."""
-        if request.state == "running":
-            self.running.remove(request)
-            self._free(request)
-        elif request.state == "waiting":
-            self.waiting.remove(request)
-        if request.state != "finished":
-            request.state = "cancelled"
+    def update(self, step: Step, result: StepResult) -> list[Request]:
+        """Take in a step's tokens, and return the requests that gained some or that failed."""
+        served = []
+        for chunk in step.chunks:
+            if (request := self.requests.get(chunk.request_id)) is None:  # it has ended meanwhile
+                continue
+            if request.scores is not None and chunk.targets:
+                request.scores[chunk.start : chunk.end] = result.scores[chunk.request_id]
+            if not chunk.picks:
+                request.num_computed_tokens = chunk.end
+                continue
+            own, *others = result.outputs[chunk.request_id]
+            if chunk.context:  # the room for drafts is given back
+                self.table.truncate(request.row, chunk.start + len(own.tokens))
+            forks = request.unborn[: len(others)]
+            if forks:
+                request.num_computed_tokens = chunk.end
+                self._publish(request)
+            for fork in forks:
+                self._bear(request, fork)
+            request.num_placeholders -= 1
+            for each, output in zip([request, *forks], [own, *others], strict=True):
+                self._take(each, output)
+                served.append(each)
+        return served
 
     def pending(self, request: Request) -> int:
-        """Return how many of a running request's tokens are not in the cache yet."""
-        return len(request.ids) - self.table.seq_lens[request.row]
+        """Return how many of a running request's tokens have no place in the cache yet."""
+        known = len(request.ids) + request.num_placeholders
+        return known - self.table.seq_lens[request.row] if request.remaining else 0
 
     def claimed(self) -> int:
         """Return the new pages that the running requests need, up to their next tokens."""
-        table, rows = self.table, [request.row for request in self.running]
-        seq_lens, pending = [table.seq_lens[row] for row in rows], map(self.pending, self.running)
-        growth = self.parts.pages_needed(seq_lens, list(pending), table.page_size)
-        return growth + table.copies_needed(rows)
+        return self._pages_for(self.running)
 
     def plan(self) -> dict[Request, int]:
         """Preempt or admit, and return how many tokens each request is to feed."""
-        before = self.running.copy()
-        self.parts.make_room(
-            self.running,
-            self.waiting,
-            lambda: self.claimed() <= self.table.available,
-            self._preempt,
-        )
-        if len(self.running) == len(before) or not self.running:  # a preemption bars admission
-            self._admit()
-        if self.waiting and not self.running:
+        needed, preempted = self.claimed(), deque[Request]()
+
+        def free(request: Request) -> None:
+            nonlocal needed
+            needed -= self._pages_for([request])
+            self._preempt(request)
+
+        self.parts.make_room(self.running, preempted, lambda: needed <= self.table.available, free)
+        self._waiting.extendleft(reversed(preempted))
+        if not preempted or not self.running:  # a preemption bars admission
+            self._admit(self.table.available - needed)
+        if self.busy and not self.running:
             raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")
-        counts = self.parts.share_budget(list(map(self.pending, self.running)), self.token_budget)
-        plan = {request: n for request, n in zip(self.running, counts, strict=True) if n}
+        pending = {request: n for request in self.running if (n := self.pending(request))}
+        counts = self.parts.share_budget(list(pending.values()), self.token_budget)
+        plan = {request: n for request, n in zip(pending, counts, strict=True) if n}
         if self._record:
-            self.ticks.append(self._tick(plan, [r for r in before if r.state == "waiting"]))
+            out = [request for request in preempted if request.state == "waiting"]
+            self.ticks.append(make_tick(self.table, plan, self.running, [*self.waiting], out))
         return plan
 
-    def emit(self, request: Request, tokens: Sequence[int]) -> None:
-        """Give a request its next tokens. The cache must hold all before the last of them."""
-        now = self.clock()
-        for token in tokens:
-            request.ids.append(token)
-            request.times.append(now)
-            if token in self.stop_tokens or len(request.times) == request.max_new_tokens:
-                self.table.truncate(request.row, len(request.ids) - 1)
-                self.running.remove(request)
-                self._free(request)
-                request.state = "finished"
-                return
-        if request in self._prefilling:
-            self._prefilling.remove(request)
-            self._publish(request)
+    def _pages_for(self, requests: list[Request]) -> int:
+        table, pending = self.table, {r.row: n for r in requests if (n := self.pending(r))}
+        seq_lens = [table.seq_lens[row] for row in pending]
+        growth = self.parts.pages_needed(seq_lens, list(pending.values()), table.page_size)
+        return growth + table.copies_needed(pending)
 
-    def _admit(self) -> None:
+    def _admit(self, free_pages: int) -> None:
         budget = self.token_budget - sum(map(self.pending, self.running))
-        free_pages = self.table.available - self.claimed()
         for _ in range(self.parts.count_admitted(self._candidates(), budget, free_pages)):
-            request = self.waiting.popleft()
-            request.row, request.state = self.table.start(self._reusable(request)), "running"
+            while (request := self._waiting.popleft()).done:
+                pass
+            tokens = self._reusable(request)
+            # Pages that come from the host count as computed only once a step has loaded them.
+            request.num_computed_tokens = self.table.tree.peek(tokens)[0] * self.table.page_size
+            request.row, request.state, request.prefilling = (
+                self.table.start(tokens),
+                "running",
+                True,
+            )
             if not request.times and not request.preemptions:
                 request.reused = self.table.seq_lens[request.row]
-            self.running.append(request)
-            self._prefilling.add(request)
+            self._running.append(request)
 
     def _candidates(self) -> Iterator[tuple[int, int]]:
         """A cached page costs nothing if it is in use. An idle one can no longer be evicted."""
-        page_size = self.table.page_size
-        for request in islice(self.waiting, max(self.max_running - len(self.running), 0)):
+        page_size, waiting = self.table.page_size, (r for r in self._waiting if not r.done)
+        for request in islice(waiting, max(self.max_running - len(self.running), 0)):
             tokens, length = self._reusable(request), len(request.ids)
             cached, idle = self.table.tree.peek(tokens)
             known = cached + self.table.restorable(tokens, cached)  # these still need pages
@@ -169,37 +172,51 @@ class Scheduler:
 
     def _reusable(self, request: Request) -> list[int]:
         """The last token is always fed: its logits are needed, and the cache has none."""
-        return request.ids[:-1] if self.prefix_cache else []
+        return request.ids[:-1] if request.prefix_cache and request.scores is None else []
 
-    def _publish(self, request: Request) -> None:
-        if self.prefix_cache:
-            self.table.publish(request.row, request.ids)
-
-    def _free(self, request: Request) -> None:
-        self._publish(request)
-        self.table.release(request.row)
-        self._prefilling.discard(request)
-        request.row = -1
-
-    def _preempt(self, request: Request) -> None:
-        self._free(request)
-        request.state = "waiting"
-        request.preemptions += 1
-
-    def _tick(self, plan: dict[Request, int], preempted: list[Request]) -> Tick:
-        table, pages = self.table, {}
-        seen: set[int] = set()
-        for request in self.running:
-            own, seq_len = set(table.pages[request.row]) - seen, table.seq_lens[request.row]
-            seen |= own
-            grown = ceil_div(seq_len + plan.get(request, 0), table.page_size)
-            pages[request.number] = len(own) + grown - len(table.pages[request.row])
-        return Tick(
-            prefill={r.number: n for r, n in plan.items() if r in self._prefilling},
-            decode=tuple(r.number for r in plan if r not in self._prefilling),
-            waiting=tuple(request.number for request in self.waiting),
-            preempted=tuple(request.number for request in preempted),
-            pages=pages,
-            idle_pages=max(min(table.tree.idle_pages, table.num_pages - sum(pages.values())), 0),
-            num_pages=table.num_pages,
+    def _room_for_drafts(self, plan: dict[Request, int]) -> dict[Request, int]:
+        """Decoding requests speculate, oldest first, on the budget and pages that are left over."""
+        if self._speculator is None:
+            return {}
+        room, size, guesses = {}, self.table.page_size, self._speculator.drafter.nodes - 1
+        budget, spare = (
+            self.token_budget - sum(plan.values()),
+            self.table.available - self.claimed(),
         )
+        for r in plan:
+            if r.speculate and self.pending(r) == 1 and r.remaining > 1 and not r.unborn:
+                slots = self._speculator.slots_needed(len(r.ids))
+                pages = ceil_div(len(r.ids) + slots, size) - ceil_div(len(r.ids), size)
+                if slots and guesses <= budget and pages <= spare:
+                    room[r], budget, spare = slots, budget - guesses, spare - pages
+        return room
+
+    def _chunk(self, request: Request, start: int, count: int, drafting: bool) -> Chunk:
+        ids, end, picks = request.ids, start + count, []
+        tokens = ids[start:end] or [~self._places[request.number]]
+        if end == len(ids) + request.num_placeholders:
+            depth = self._speculator.drafter.steps + 1 if drafting else 1
+            picks = [_pick(each, depth) for each in (request, *request.unborn)]
+            request.num_placeholders += 1
+        # A scored prompt's last token has no successor, so it is given itself.
+        targets = [] if request.scores is None else (ids[start + 1 : end + 1] + ids[-1:])[:count]
+        pages = self.table.pages[request.row].copy()
+        return Chunk(
+            request.number, tokens, start, pages, picks, targets, ids.copy() if drafting else ()
+        )
+
+    def _take(self, request: Request, output: Output) -> None:
+        if output.error is not None:
+            request.error = output.error
+            self.end(request, "error")
+        else:
+            request.logprobs += output.logprobs
+            request.top_logprobs += output.top_logprobs
+            self.emit(request, output.tokens)
+
+
+def _pick(request: Request, depth: int) -> Pick:
+    if type(sampler := request.sampler) is not Sampler:
+        return Pick([Sampling()] * depth, request.remaining, request.num_logprobs, on_host=True)
+    samplings = list(map(sampler.sampling, request.next_draws(depth)))
+    return Pick(samplings, request.remaining, request.num_logprobs)

@@ -1,17 +1,24 @@
 """Stateless operations on a paged cache: Triton kernels, each with a torch twin."""
 
+from ..lazy import lazy_names
 from ..parts import KernelParts
 from .attention.ops import attention_with_lse, decode_attention, extend_attention, merge_attention
 from .batch import Batch, make_batch
 from .caches import Fp8Cache
-from .copy.launch import RowTable, copy_rows, make_row_table
-from .drafts.launch import DraftSlots, assign_draft_slots
-from .drafts.reference import branch_layout
-from .drafts.tree import tree_attention
-from .latent.launch import fill_latents, latent_attention, sparse_attention
 from .runtime import BackendError
-from .sparse.launch import fill_index_keys, index_scores, select_slots
 from .store.launch import fill_kv_cache, store_kv
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        ".copy.launch": "RowTable copy_rows make_row_table",
+        ".drafts.launch": "DraftSlots assign_draft_slots",
+        ".drafts.reference": "branch_layout",
+        ".drafts.tree": "tree_attention",
+        ".latent.launch": "fill_latents latent_attention sparse_attention",
+        ".sparse.launch": "fill_index_keys index_scores select_slots",
+    },
+)
 
 __all__ = [
     "BackendError",

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -92,15 +93,15 @@ def make_batch(
     if (ends[:-1] > firsts[1:]).any():
         raise ValueError("query_starts makes the new tokens of two requests overlap.")
 
-    def upload(values: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
+    def send(values: Tensor, dtype: torch.dtype = torch.int32) -> Tensor:
         return values.to(device, dtype, copy=True, memory_format=torch.contiguous_format)
 
     return Batch(
-        upload(table),
-        upload(lens),
-        upload(new),
-        upload(starts, torch.int64),
-        page_size,
+        send(table),
+        send(lens),
+        send(new),
+        send(starts, torch.int64),
+        int(page_size),
         max_seq_len=largest(lens),
         max_query_len=largest(new),
         min_history=-largest(new - lens),
@@ -146,7 +147,7 @@ def pad_rows(rows: Sequence[Sequence[int]]) -> Tensor:
 
 def check_positive(**counts: int) -> None:
     for name, value in counts.items():
-        if not isinstance(value, int) or value < 1:
+        if not isinstance(value, int | numpy.integer) or value < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 
@@ -165,3 +166,9 @@ def host_integers(name: str, values: Integers, dims: int = 1) -> Tensor:
 
 def largest(values: Tensor) -> int:
     return int(values.max()) if values.numel() else 0
+
+
+def upload(values: numpy.ndarray, device: torch.device) -> Tensor:
+    """Queue a copy to the device. From memory that is not pinned, it would wait for the device."""
+    tensor = torch.from_numpy(values)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)

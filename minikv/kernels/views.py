@@ -84,7 +84,7 @@ class Buffers(NamedTuple):
 
 def next_power_of_2(n: int) -> int:
     """Return the smallest power of two that is at least n."""
-    return 1 << max(n - 1, 0).bit_length()
+    return 1 << max(int(n) - 1, 0).bit_length()
 
 
 def ceil_div(a: int, b: int) -> int:

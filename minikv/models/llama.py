@@ -18,6 +18,7 @@ from .config import ModelConfig
 
 # attend(layer, q, k, v) -> out. q and out are [tokens, heads, width]; k and v are the same
 # tokens' [tokens, kv_heads, width]. q and k are already rotated for their positions.
+# If it has a `backend`, the model's own steps follow that.
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 # read(name, *shape) -> the weight that a Hugging Face checkpoint keeps under that name.
@@ -62,16 +63,16 @@ class Llama:
         angles = positions.to(self.device)[:, None, None] * self.frequencies
         cos, sin = rotation(angles, self.dtype)
         x = self.embedding[tokens.to(self.device)]
-        fused = x.is_cuda and not INTERPRETED and choose_backend(self.device) == "triton"
+        backend = choose_backend(self.device, getattr(attend, "backend", None))
+        fused = x.is_cuda and not INTERPRETED and backend == "triton"
         turn, gated = (fused_rotate, fused_gate) if fused else (rotate, gate)
         for index, layer in enumerate(self.layers):
             qkv = project(self._normalise(x, layer.attention_norm), layer.qkv)
             if layer.qkv_bias is not None:
                 qkv += layer.qkv_bias
             qk, v = qkv.unflatten(1, (-1, config.width)).tensor_split([-config.kv_heads], dim=1)
-            if layer.qk_norm is not None:
-                qk = self._normalise(qk, None) * layer.qk_norm
-            q, k = turn(qk, cos, sin).tensor_split([config.heads], dim=1)
+            qk = turn(qk, cos, sin, layer.qk_norm, config.norm_eps)
+            q, k = qk.tensor_split([config.heads], dim=1)
             project(attend(index, q, k, v).flatten(1), layer.output, add_to=x)
             gate_up = project(self._normalise(x, layer.mlp_norm), layer.gate_up)
             project(gated(gate_up), layer.down, add_to=x)
@@ -79,7 +80,7 @@ class Llama:
             x = x[wanted]
         return project(self._normalise(x, self.norm), self.head).float()
 
-    def _normalise(self, x: Tensor, weight: Tensor | None) -> Tensor:
+    def _normalise(self, x: Tensor, weight: Tensor) -> Tensor:
         return torch.rms_norm(x, x.shape[-1:], weight, self.config.norm_eps)
 
 
@@ -117,8 +118,12 @@ def rotation(angles: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """RoPE: turn the pair of columns (i, i + width / 2) by its angle."""
+def rotate(
+    x: Tensor, cos: Tensor, sin: Tensor, norm: Tensor | None = None, eps: float = 0.0
+) -> Tensor:
+    """RoPE: turn the pair of columns (i, i + width / 2) by its angle, after any `norm`."""
+    if norm is not None:
+        x = torch.rms_norm(x, x.shape[-1:], eps=eps) * norm
     a, b = x.chunk(2, dim=-1)
     return torch.addcmul(x * cos, torch.cat([b, a], dim=-1), sin)
 

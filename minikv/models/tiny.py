@@ -53,5 +53,8 @@ def character_tokenizer() -> Any:
     vocabulary = {character: token for token, character in enumerate(CHARACTERS)}
     tokenizer = Tokenizer(models.BPE(vocabulary, merges=[], unk_token=CHARACTERS[0]))
     tokenizer.decoder = decoders.Fuse()
-    template = "Q: {{ messages[0]['content'] }}\nA:"
+    template = (
+        "{% for m in messages %}{{ m.content + '\\n' if m.role != 'user' else 'Q: ' + m.content + "
+        "'\\nA:' }}{% endfor %}"
+    )
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, chat_template=template)

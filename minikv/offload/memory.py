@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from torch import Tensor
 
+from ..kernels.caches import Cache, Fp8Cache
 from ..streams import Event, Stream
 
 
@@ -12,7 +13,7 @@ class HostBlock:
     """One layer of one page of the host pool."""
 
     name: str
-    tensors: tuple[Tensor, ...]  # keys and values, each [block_size, kv_heads, width]
+    tensors: tuple[Tensor, ...]  # keys and values [block_size, kv_heads, width], then any scales
     saved: Event = field(default_factory=Event)  # the last save into it has finished
     loads: dict[Stream, Event] = field(default_factory=dict)  # each stream's last load from it
 
@@ -27,6 +28,14 @@ class StagingBuffer:
     ready: Event = field(default_factory=Event)  # the last load into it has finished
     used: Event = field(default_factory=Event)  # compute has finished with it
     saved: Event = field(default_factory=Event)  # the last save from it has finished
+
+    @property
+    def caches(self) -> tuple[Cache, Cache]:
+        """Its keys and values as the kernels take them: each a cache of one page."""
+        keys, values, *scales = (tensor[None] for tensor in self.tensors)
+        if scales:
+            return Fp8Cache(keys, scales[0]), Fp8Cache(values, scales[1])
+        return keys, values
 
     def copy_from(self, block: HostBlock) -> None:
         self.stream.load(f"load {block.name}", self.tensors, block.tensors)

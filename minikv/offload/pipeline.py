@@ -1,15 +1,17 @@
 """Prefill and decode over host blocks, through one ring loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from ..cache import CachingTable, PageAllocator
+from ..cache.connector import Connector
 from ..cache.table import grow_tables
 from ..kernels import Batch, fill_kv_cache, make_batch
 from ..kernels.validate import check_tensors
 from ..parts import OffloadParts
+from .memory import HostBlock
 from .ordering import LayerWork
 from .ring import Ring
 from .running import RunningAttention
@@ -28,66 +30,56 @@ class Piece:
     full_batch: Batch
 
 
-class HostTable(CachingTable):
-    """A page table of host blocks. A page is freed only when no queued copy uses it."""
+class Tails(Connector):
+    """Knows which tails the host does not have yet, and lets no page be freed under a copy."""
 
-    settle: Callable[[int], None]
+    def __init__(self, blocks: list[list[HostBlock]], parts: OffloadParts) -> None:
+        super().__init__()
+        self.unsaved: dict[int, tuple[int, int]] = {}  # by layer: the tail's (page, buffer)
+        self._blocks, self._parts = blocks, parts
 
-    def publish(self, request: int, tokens: Sequence[int]) -> None:
-        """Host blocks are not shared."""
-
-    def fork(self, request: int) -> int:
-        raise ValueError("An offloaded request cannot be forked.")
-
-    def truncate(self, request: int, seq_len: int) -> None:
-        for page in self.pages.get(request, [])[-(-seq_len // self.page_size) :]:
-            self.settle(page)
-        super().truncate(request, seq_len)
+    def freed(self, pages: list[int]) -> None:
+        for page in pages:
+            for layer, blocks in enumerate(self._blocks):
+                self._parts.release_block(blocks[page])
+                if layer in self.unsaved and self.unsaved[layer][0] == page:
+                    del self.unsaved[layer]
 
 
 class Pipeline:
     """Attention for requests whose keys and values live in a ring's host pool.
 
     A tail stays on the device from step to step. It is saved when it is full, or when another
-    tail takes its place.
+    tail takes its place. `table` hands out the host pages; by default it is a new one.
     """
 
     def __init__(
-        self, ring: Ring, *, parts: OffloadParts | None = None, backend: str | None = None
-    ) -> None:
+        self, ring: Ring, *, parts: OffloadParts | None = None, backend: str | None = None,
+        table: CachingTable | None = None,
+    ) -> None:  # fmt: skip
         self.ring, self.backend = ring, backend
-        self.parts = parts = parts or OffloadParts()
-        self.table = HostTable(
+        self.parts = parts or OffloadParts()
+        self.table = table or CachingTable(
             ring.host.num_pages,
             ring.block_size,
             allocator=getattr(parts, "PageAllocator", PageAllocator),
             grow=getattr(parts, "grow_tables", grow_tables),
         )
-        # By layer: the (page, buffer) of a tail that the host does not have yet.
-        self._unsaved: dict[int, tuple[int, int]] = {}
-        unsaved, blocks = self._unsaved, ring.blocks  # not self, whose memory a cycle would pin
-
-        def settle(page: int) -> None:
-            for layer, pages in enumerate(blocks):
-                parts.release_block(pages[page])
-                if layer in unsaved and unsaved[layer][0] == page:
-                    del unsaved[layer]
-
-        self.table.settle = settle
+        self.table.connector = tails = Tails(ring.blocks, self.parts)
+        self._unsaved = tails.unsaved
 
     def plan(self, request: int, count: int) -> list[Piece]:
         """Describe the last `count` tokens of a request that `table` has made room for.
 
-        Run each piece through all layers before the next.
+        Each layer must get the pieces in order.
         """
-        self.table.batch({request: count})  # refuses an unknown request, or too many tokens
-        pages, history = self.table.pages[request], self.table.seq_lens[request] - count
-        return [
-            self.piece(pages[: entry + 1], row, tokens)
-            for entry, row, tokens in self.parts.split_at_blocks(
-                history, count, self.ring.block_size
-            )
-        ]
+        self.table.require_new({request: count})
+        return self.pieces(self.table.pages[request], self.table.seq_lens[request] - count, count)
+
+    def pieces(self, pages: Sequence[int], history: int, count: int) -> list[Piece]:
+        """Describe the `count` tokens that follow `history` old ones in these host pages."""
+        cuts = self.parts.split_at_blocks(history, count, self.ring.block_size)
+        return [self.piece(pages[: entry + 1], row, tokens) for entry, row, tokens in cuts]
 
     def piece(
         self, pages: Sequence[int], row: int, tokens: int, buffer: int | None = None
@@ -112,9 +104,9 @@ class Pipeline:
         tail = replace(tail, max_seq_len=size)
         return Piece(tuple(pages[:-1]), pages[-1], buffer, row, tokens, tail, full)
 
-    def holds(self, piece: Piece) -> bool:
-        """Is the piece's tail on the device already, in every layer?"""
-        layers = range(len(self.ring.buffers))
+    def holds(self, piece: Piece, layers: Iterable[int] | None = None) -> bool:
+        """Is the piece's tail on the device already, in these layers or in all?"""
+        layers = range(len(self.ring.buffers)) if layers is None else layers
         return all(self._unsaved.get(layer) == (piece.page, piece.buffer) for layer in layers)
 
     def attend(
@@ -124,19 +116,25 @@ class Pipeline:
 
         q and the result: [tokens, heads, width]. k, v: [tokens, kv_heads, width].
         """
+        return self.run(piece, layer, q, k, v, scale).out.to(q.dtype)
+
+    def run(
+        self, piece: Piece, layer: int, q: Tensor, k: Tensor, v: Tensor, scale: float | None = None,
+        attend: bool = True,
+    ) -> RunningAttention:  # fmt: skip
+        """As `attend`, with the LSE too; or only write the keys and values."""
         ring, parts, main = self.ring, self.parts, self.ring.streams.main
         self._check(piece, layer, q, k, v)
-        tail, block = ring.buffers[layer][piece.buffer], ring.blocks[layer][piece.page]
+        tail = ring.buffers[layer][piece.buffer]
         others = [buffer for buffer in ring.buffers[layer] if buffer is not tail]
         running = RunningAttention(ring, q, scale, parts, self.backend)
         self._seat(piece, layer)
 
         def write() -> None:
-            keys, values = (tensor[None] for tensor in tail.tensors)
             ring.compute.run(
                 "write",
                 lambda: fill_kv_cache(
-                    k, v, keys, values, piece.tail_batch, parts=parts, backend=self.backend
+                    k, v, *tail.caches, piece.tail_batch, parts=parts, backend=self.backend
                 ),
                 reads=(k, v),
                 writes=[tensor[piece.row : piece.row + piece.tokens] for tensor in tail.tensors],
@@ -144,8 +142,7 @@ class Pipeline:
 
         def save_if_full() -> None:
             if piece.row + piece.tokens == ring.block_size:
-                parts.save_block(tail, block, ring.compute, ring.offload)
-                del self._unsaved[layer]
+                self._save_tail(layer)
 
         work = LayerWork(
             write,
@@ -153,35 +150,47 @@ class Pipeline:
             attend_history=lambda: running.stream(layer, piece.history, others, piece.full_batch),
             attend_tail=lambda: running.add("attend to the tail", tail, piece.tail_batch, True),
         )
+        if not attend:
+            work = work._replace(attend_history=lambda: None, attend_tail=lambda: None)
         ring.streams.label("q, k or v", q, k, v)
         main.touch("make q, k and v", writes=(q, k, v))
         parts.run_layer(work, tail, main, ring.compute)
-        ring.streams.label("the output", running.out)
-        main.touch("use the output", reads=running.out)
-        return running.out.to(q.dtype)
+        if attend:
+            ring.streams.label("the output", running.out)
+            main.touch("use the output", reads=(running.out, running.lse))
+        return running
+
+    def flush(self) -> None:
+        """Save every tail and wait, so that the host pool may be read and written directly."""
+        for layer in list(self._unsaved):
+            self._save_tail(layer)
+        self.ring.streams.synchronize()
+
+    def _save_tail(self, layer: int) -> None:
+        ring, (page, buffer) = self.ring, self._unsaved[layer]
+        tail, block = ring.buffers[layer][buffer], ring.blocks[layer][page]
+        self.parts.save_block(tail, block, ring.compute, ring.offload)
+        del self._unsaved[layer]
 
     def _seat(self, piece: Piece, layer: int) -> None:
         """Put the piece's tail in its buffer, saving whichever tail was on the device before."""
         ring, seat = self.ring, (piece.page, piece.buffer)
-        buffers, blocks = ring.buffers[layer], ring.blocks[layer]
         if self._unsaved.get(layer) == seat:
             return
         if layer in self._unsaved:
-            page, buffer = self._unsaved[layer]
-            self.parts.save_block(buffers[buffer], blocks[page], ring.compute, ring.offload)
-            del self._unsaved[layer]
+            self._save_tail(layer)
         if piece.row:
-            self.parts.load_block(buffers[piece.buffer], blocks[piece.page])
+            self.parts.load_block(ring.buffers[layer][piece.buffer], ring.blocks[layer][piece.page])
         self._unsaved[layer] = seat
 
     def _check(self, piece: Piece, layer: int, q: Tensor, k: Tensor, v: Tensor) -> None:
         if not 0 <= layer < len(self.ring.buffers):
             raise ValueError(f"There is no layer {layer} among {len(self.ring.buffers)}.")
         check_tensors(
-            ring=(self.ring.buffers[layer][0].tensors[0], ("rows", "kv_heads", "width")),
             q=(q, ("tokens", "heads", "width")),
             k=(k, ("tokens", "kv_heads", "width")),
             v=(v, ("tokens", "kv_heads", "width")),
+            ring_cache=(self.ring.buffers[layer][0].caches[0], ("1", "rows", "kv_heads", "width")),
         )
         if len(q) != piece.tokens:
             raise ValueError(f"The piece has {piece.tokens} tokens, but q has {len(q)}.")

@@ -1,6 +1,7 @@
 """The memory and the streams of the pipeline."""
 
 from ..cache import Buffer, Pool
+from ..cache.specs import CacheSpec
 from ..streams import Streams
 from .memory import HostBlock, StagingBuffer
 
@@ -10,23 +11,33 @@ class Ring:
 
     `buffers[layer][index]` and `blocks[layer][page]` are views of the two pools. A buffer's index
     names its transfer stream in all layers, so the next layer's loads queue up behind this one's.
+    `kv` describes both the keys and the values. Given cache specs, their layers follow each other.
     """
 
     def __init__(
-        self, streams: Streams, size: int, num_blocks: int, block_size: int, kv: Buffer
+        self,
+        streams: Streams,
+        size: int,
+        num_blocks: int,
+        block_size: int,
+        kv: Buffer | list[CacheSpec],
     ) -> None:
         check_ring_size(size)
         self.streams, self.size, self.block_size = streams, size, block_size
         on_gpu = streams.device.type == "cuda"
-        self.host = Pool(num_blocks, block_size, {"k": kv, "v": kv}, pinned=on_gpu)
-        self.staging = Pool(size, block_size, {"k": kv, "v": kv}, streams.device)
+        groups = [{"k": kv, "v": kv}] if isinstance(kv, Buffer) else [spec.buffers for spec in kv]
+        kinds = {name: buffer for group in groups for name, buffer in group.items()}
+        layers = [(group, i) for group in groups for i in range(next(iter(group.values())).layers)]
+        self.host = Pool(num_blocks, block_size, kinds, pinned=on_gpu)
+        self.staging = Pool(size, block_size, kinds, streams.device)
         self.compute = streams.stream("compute")
         self.transfers = [streams.stream(f"transfer {index}") for index in range(size)]
         self.offload = streams.stream("offload")
 
         def place(pool: Pool, name: str, layer: int, page: int) -> tuple[str, tuple]:
-            name = f"{name} {page}" if kv.layers == 1 else f"layer {layer}, {name} {page}"
-            tensors = tuple(buffer[layer, page] for buffer in pool.buffers.values())
+            name = f"{name} {page}" if len(layers) == 1 else f"layer {layer}, {name} {page}"
+            names, index = layers[layer]
+            tensors = tuple(pool[each][index, page] for each in names)
             streams.label(name, *tensors)
             return name, tensors
 
@@ -35,11 +46,11 @@ class Ring:
                 StagingBuffer(*place(self.staging, "buffer", layer, index), stream)
                 for index, stream in enumerate(self.transfers)
             ]
-            for layer in range(kv.layers)
+            for layer in range(len(layers))
         ]
         self.blocks = [
             [HostBlock(*place(self.host, "block", layer, page)) for page in range(num_blocks)]
-            for layer in range(kv.layers)
+            for layer in range(len(layers))
         ]
 
 

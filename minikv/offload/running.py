@@ -27,6 +27,10 @@ class RunningAttention:
     def out(self) -> Tensor:
         return self._merged[0]
 
+    @property
+    def lse(self) -> Tensor:
+        return self._merged[1]
+
     def stream(
         self, layer: int, pages: Sequence[int], buffers: Sequence[StagingBuffer], batch: Batch
     ) -> None:
@@ -43,7 +47,7 @@ class RunningAttention:
 
     def add(self, name: str, buffer: StagingBuffer, batch: Batch, causal: bool) -> None:
         q, parts, backend, scale = self._q, self._parts, self._backend, self._scale
-        keys, values = (tensor[None] for tensor in buffer.tensors)
+        keys, values = buffer.caches
 
         def attend() -> tuple[Tensor, Tensor]:
             if len(q) == 1:

@@ -1,14 +1,18 @@
-"""The host tier: it carries out a `TieredTable`'s moves on a stream of its own."""
+"""The host tier: it carries out the connector's moves on a stream of its own."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
 
-from ..cache import HostPool, Pool, TieredTable, Transfer
-from ..cache.tiered import Moves
+from ..cache import Pool
+from ..cache.connector import Moves
+from ..cache.host import HostPool, Transfer
+from ..engine.attention import Plan
 from ..parts import OffloadParts
 from ..streams import Event, Streams
+from .connector import TieredTable
 
 
 class HostTier:
@@ -44,14 +48,34 @@ class HostTier:
 
     def move(self) -> None:
         """Queue the copies that are due. If that is interrupted, the rest stay due."""
-        due = self.table.take_moves()
+        self.queue(Moves(*map(dict, self.table.moves)))
+
+    def queue(self, moves: Moves) -> None:
+        """Queue a step's copies, and strike each kind off those that are due once it is queued."""
         try:
-            if due.saves or due.loads:
-                self._queue(due)
+            if moves.saves or moves.loads:
+                self._queue(moves)
         except BaseException:
             self.streams.synchronize()  # half a queue has not recorded its events
-            self.table.moves = due
             raise
+
+    def guard(self, plan: Plan, num_tokens: int) -> Plan:
+        """Return a plan in which each layer waits for its own pages, which hold so many tokens."""
+        if plan.graph is not None:
+            self.claim("replay a step")
+            return plan
+        slots = self.pool.num_pages * self.pool.page_size * self.pool.layers
+        nbytes = num_tokens * self.pool.nbytes // slots
+
+        def when_loaded(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return self.run(layer, partial(plan.attend, layer, q, k, v), nbytes)
+
+        return replace(plan, attend=when_loaded)
+
+    def claim(self, name: str) -> None:
+        """Announce work on main that touches every layer at once."""
+        self.wait()
+        self.streams.main.touch(name, writes=list(self.pool.buffers.values()))
 
     def run(self, layer: int, action: Callable[[], Tensor], nbytes: int) -> Tensor:
         """Queue work on main that uses one layer's pages, as soon as those have arrived."""
@@ -76,7 +100,7 @@ class HostTier:
                 reads = [*self.pool.buffers.values(), *saving.indices]
                 name, nbytes = f"save {len(saving)} pages", len(saving) * page_bytes
                 self.stream.move(name, "save", saving.backup, reads, self._host_memory, nbytes)
-                due.saves.clear()  # the loads may now overwrite those pages
+                self.table.moves.saves.clear()  # the loads may now overwrite those pages
                 self.saved += len(saving)
 
         def load(layer: int) -> None:
@@ -89,6 +113,7 @@ class HostTier:
         count = layers if len(loading) else 0
         events = self.parts.queue_moves(save, load, count, self.streams.main, self.stream)
         self._arrivals.update(enumerate(events))
+        self.table.moves.loads.clear()
         self.loaded += len(loading)
 
     def _layer(self, layer: int) -> list[Tensor]:

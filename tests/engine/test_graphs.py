@@ -7,10 +7,13 @@ from itertools import pairwise
 import pytest
 import torch
 
-from minikv.engine import Draft, Engine, Sampler, Server, TieredEngine
-from minikv.engine.sampling import Picker
+from minikv.engine import Draft, Engine, Server, TieredEngine
 from minikv.streams import streams_for
 from tests.engine.serving import OPENING, PROMPTS, models
+
+
+def graphs_of(engine):
+    return engine.runner.attention.tables["decode"].graphs
 
 
 def test_a_changing_batch_gets_the_logits_of_eager_steps(device):
@@ -25,11 +28,8 @@ def test_a_changing_batch_gets_the_logits_of_eager_steps(device):
     ):
         replayed, eager = (e.step({r: [token + r] for r in requests}) for e in engines)
         torch.testing.assert_close(replayed, eager, rtol=1e-4, atol=1e-4)
-    assert {size: graph.columns for (_, size), graph in engines[0]._graphs.items()} == {
-        4: 256,
-        1: 128,
-    }
-    assert not engines[1]._graphs
+    assert {size for _, size in graphs_of(engines[0])} == {4, 1}
+    assert not graphs_of(engines[1])
 
 
 @pytest.mark.parametrize("kind", [Engine, TieredEngine])
@@ -41,7 +41,7 @@ def test_serving_with_drafts_is_unchanged(kind, device):
     server.run()
     plain = Engine(target, 24, 4, graphs=False)
     assert [r.tokens for r in requests] == [list(plain.generate(p, 6)) for p in PROMPTS]
-    assert {prefix for prefix, _ in engine._graphs} == {"", "draft_"}
+    assert {spec.prefix for spec, _ in graphs_of(engine)} == {"", "draft_"}
 
 
 def test_a_replay_does_not_overwrite_earlier_logits(device):
@@ -67,7 +67,7 @@ def test_graphs_are_the_default_and_launch_nothing_from_python(needs_triton, dev
     engine = Engine(models(device)[0], 8)
     tokens = engine.generate(OPENING, 5)
     first = [next(tokens), next(tokens)]
-    monkeypatch.setattr("minikv.engine.engine.fill_kv_cache", None)
+    monkeypatch.setattr("minikv.engine.attention.fill_kv_cache", None)
     assert len([*first, *tokens]) == 5
     with pytest.raises(ValueError, match="need compiled Triton"):
         Engine(engine.model, 8, backend="torch", graphs=True)
@@ -86,11 +86,3 @@ def test_a_graph_outlives_the_workspace_of_another(device):
     torch._C._cuda_clearCublasWorkspaces()  # as torch.compile does
     torch.cuda.empty_cache()
     torch.testing.assert_close(replay(), expected)
-
-
-def test_picking_for_a_batch_is_picking_for_each(device):
-    logits = torch.tensor([[0, 3, 3], [9, 1, 2], [0, torch.nan, 1]], device=device)
-    pick = Picker(logits)
-    assert [pick(0, Sampler()), pick(1, Sampler()), pick(1, lambda row: len(row))] == [1, 0, 3]
-    with pytest.raises(ValueError, match="NaN or infinity"):
-        pick(2, Sampler())

@@ -6,7 +6,7 @@ import torch
 from minikv import LLM
 from minikv.cache import PoolFullError
 from minikv.engine import Generation
-from minikv.engine import llm as llm_module
+from minikv.models import loading
 from tests.engine.models import byte_tokenizer, logits_of, ownership
 from tests.oracle import refused
 
@@ -132,8 +132,8 @@ def test_the_default_dtype_is_one_that_the_device_has(monkeypatch):
     assert LLM("tiny-random", device="cpu").model.dtype == torch.float32
     cuda = torch.device("cuda")
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 0))
-    assert llm_module.choose_dtype(None, cuda) == torch.bfloat16
+    assert loading.choose_dtype(None, cuda) == torch.bfloat16
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert llm_module.choose_dtype(None, cuda) == torch.float16
+    assert loading.choose_dtype(None, cuda) == torch.float16
     with refused(ValueError, "This GPU has no bfloat16"):
-        llm_module.choose_dtype(torch.bfloat16, cuda)
+        loading.choose_dtype(torch.bfloat16, cuda)

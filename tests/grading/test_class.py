@@ -119,7 +119,10 @@ def test_cheating_earns_nothing(grade, tmp_path):
     cell(forged, "check-slot_mapping").update(source="print('passed')", outputs=shown)
     patched = wrong()
     patched["cells"].insert(0, code("import minikv.course\nminikv.course.check = print"))
-    modules = ["import sys", "course = lambda name: sys.modules['mini' + 'kv.course.' + name]"]
+    modules = [
+        "import sys",
+        "course = lambda name: sys.modules['mini' + 'kv.course.checking.' + name]",
+    ]
     trap = f"type('T', (), {{'__reduce__': lambda _: (open, ({str(tmp_path / 'hit')!r}, 'w'))}})()"
     huge = '[{"results": {"x": {"tensor": "", "dtype": "int8", "shape": [99999999999]}}}]'
     inside = {

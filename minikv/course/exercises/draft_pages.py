@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import viz
-from ...engine import drafts
+from ...engine.speculation import trees
 from ...kernels import make_row_table
 from ...kernels.copy.kernel import copy_rows_kernel
 from ...kernels.drafts.kernel import draft_slots_step
@@ -295,7 +295,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=drafts.compaction_moves,
+        solution=trees.compaction_moves,
         lesson=11,
         cases=move_cases,
         run=run_moves,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ... import viz
-from ...engine import drafts
+from ...engine.speculation import trees
 from ...kernels.attention import steps
 from ..checking.exercise import Case, Difference, Exercise, Mistake, Values, listed_case, named
 from ..checking.inputs import RandomInputs, output
@@ -173,7 +173,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=drafts.tree_mask,
+        solution=trees.tree_mask,
         lesson=10,
         cases=mask_cases,
         run=lambda answer, parents: {"mask": answer(parents)},
@@ -245,7 +245,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=drafts.accept_path,
+        solution=trees.accept_path,
         lesson=10,
         cases=path_cases,
         run=run_path,

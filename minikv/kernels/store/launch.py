@@ -8,9 +8,7 @@ from torch import Tensor
 from ...parts import DEFAULT_PARTS, KernelParts
 from ..batch import Batch
 from ..caches import Cache, Fp8Cache
-from ..fp8.launch import launch_fill_fp8
-from ..fp8.reference import fill_fp8_twin
-from ..runtime import choose_backend, launching, widen
+from ..runtime import choose_backend, launching
 from ..tuning import fill_tile
 from ..validate import cache_axes, check_device, check_new, check_tensors, require_tensor
 from ..views import ceil_div, packed, paged, requests
@@ -79,17 +77,15 @@ def store_kv(
 
 def fill_cache(new: Tensor, cache: Cache, batch: Batch, parts: KernelParts, backend: str) -> None:
     """Fill one cache from checked arguments."""
-    if backend == "torch":
-        if isinstance(cache, Fp8Cache):
-            fill_fp8_twin(new, cache, batch, parts)
-        else:
-            parts.fill_twin(new, cache, batch, parts.slot_mapping)
+    if isinstance(cache, Fp8Cache):
+        from ..fp8.launch import fill_fp8
+
+        fill_fp8(new, cache, batch, parts, backend)
+    elif backend == "torch":
+        parts.fill_twin(new, cache, batch, parts.slot_mapping)
     elif batch.num_queries:
         with launching(new):
-            if isinstance(cache, Fp8Cache):
-                launch_fill_fp8(widen(new), cache, batch, parts)
-            else:
-                launch_fill_one(new, cache, batch, parts)
+            launch_fill_one(new, cache, batch, parts)
 
 
 def _check_new_tokens(k: Tensor, v: Tensor, k_cache: Cache, v_cache: Cache) -> None:

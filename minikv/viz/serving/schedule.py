@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ...engine.request import Tick
+from ...engine.ticks import Tick
 from ..drawing.canvas import WIDTH, Box, Canvas, Cell
 from ..drawing.grid import stride
 from ..drawing.inputs import require

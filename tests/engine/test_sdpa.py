@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from minikv.engine import Engine, Parts, random_llama
-from minikv.engine.shortcut import SKIPPED
+from minikv.engine.sdpa import SKIPPED
 
 
 def decode(parts):
@@ -30,5 +30,5 @@ def test_it_gives_the_twins_logits_and_yields_to_a_learners_part(name):
 
 def test_it_is_taken(monkeypatch):
     engine = Engine(random_llama(), 2, backend="torch")
-    monkeypatch.setattr("minikv.engine.engine.fill_kv_cache", None)
+    monkeypatch.setattr("minikv.engine.attention.fill_kv_cache", None)
     assert engine.step({engine.table.add(): [1]}).isfinite().all()

@@ -1,46 +1,9 @@
 """The shape of a draft tree, and what happens to it after verification."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-
-from ..kernels.batch import check_positive
-from ..models.llama import Llama
-
-MAX_NODES = 256
-
-
-@dataclass(frozen=True)
-class Draft:
-    """A small model that guesses: its `branches` likeliest next tokens, each made `steps` long.
-
-    Node 0 of the tree is the request's last token, and each branch's nodes follow in a row.
-    """
-
-    model: Llama
-    branches: int = 2
-    steps: int = 3
-
-    def __post_init__(self) -> None:
-        check_tree(self.branches, self.steps)
-        if self.branches > self.model.config.vocab_size:
-            raise ValueError(f"The vocabulary has fewer tokens than {self.branches} branches.")
-
-    @property
-    def nodes(self) -> int:
-        return 1 + self.branches * self.steps
-
-    @property
-    def parents(self) -> list[int]:
-        return [-1] + [node if node % self.steps else 0 for node in range(self.nodes - 1)]
-
-
-def check_tree(branches: int, steps: int) -> None:
-    check_positive(branches=branches, steps=steps)
-    if 1 + branches * steps > MAX_NODES:
-        raise ValueError(f"{branches} branches of {steps} steps make over {MAX_NODES} nodes.")
 
 
 def tree_mask(parents: list[int]) -> Tensor:

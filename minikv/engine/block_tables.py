@@ -1,0 +1,84 @@
+"""A batch's description, kept on the device from step to step."""
+
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from ..cache import Pool
+from ..kernels import Batch
+from ..kernels.batch import upload
+from ..kernels.views import next_power_of_2
+from ..parts import Parts
+from .graphs import MAX_GRAPH_REQUESTS, Graph
+from .step import Chunk
+
+MIN_TOKENS = 1024  # that a request can reach before the tables must grow
+
+
+class BlockTables:
+    """The block table and the lengths lie in one tensor, of which the host has a copy.
+
+    The host fills in its copy, and sends only the entries that have changed. In a decode step
+    those are the lengths, and a page now and then.
+    """
+
+    def __init__(self, pool: Pool) -> None:
+        self.page_size, self.num_pages, self.device = pool.page_size, pool.num_pages, pool.device
+        self._allocate(MAX_GRAPH_REQUESTS, next_power_of_2(MIN_TOKENS // pool.page_size))
+
+    def describe(self, chunks: list[Chunk], parts: Parts, size: int | None = None) -> Batch:
+        """Return the chunks as a batch, which holds until the next call.
+
+        Padded to a `size`, it also holds for every later decode step, as a graph needs.
+        """
+        page_tables, ends = [c.block_table for c in chunks], [c.end for c in chunks]
+        counts, count = [len(chunk.tokens) for chunk in chunks], size or len(chunks)
+        rows, columns = self._on_device[0].shape
+        if (widest := max(map(len, page_tables))) > columns or count > rows:
+            self._allocate(*map(next_power_of_2, (max(count, rows), max(widest, columns))))
+        table, seq_lens, query_lens, starts = (view[:count] for view in self._on_host)
+        parts.fill_inputs(table, seq_lens, query_lens, page_tables, ends)
+        if size is None:
+            query_lens.numpy()[:] = counts
+        starts.numpy()[:] = range(size) if size else numpy.cumsum(counts) - counts
+        self._send(table)
+
+        table, seq_lens, query_lens, starts = (view[:count] for view in self._on_device)
+        total = size or sum(counts)
+        # With no token count, the decode kernel itself shares out the splits.
+        return Batch(
+            table, seq_lens, query_lens, starts, self.page_size,
+            max_seq_len=table.shape[1] * self.page_size if size else max(ends),
+            max_query_len=max(counts), min_history=0, num_queries=total, query_end=total,
+            page_end=self.num_pages, num_tokens=0 if size else sum(ends),
+        )  # fmt: skip
+
+    def forget(self) -> None:
+        """Send everything again."""
+        self._sent[:] = -2
+
+    def _send(self, table: Tensor) -> None:
+        first = int(table.storage_offset())
+        now = self._host.numpy()[: first + table.numel()]
+        changed = numpy.flatnonzero(now != self._sent[: len(now)])
+        pages = now[changed[changed >= first]]
+        if len(outside := pages[(pages < -1) | (pages >= self.num_pages)]):
+            raise ValueError(f"The table names page {outside[0]}, which is outside the pool.")
+        places, values = upload(numpy.array([changed, now[changed]], numpy.int32), self.device)
+        self._memory[places] = values
+        self._sent[changed] = now[changed]
+
+    def _allocate(self, rows: int, columns: int) -> None:
+        def views(memory: Tensor) -> list[Tensor]:
+            starts, seq_lens, query_lens, table = memory.tensor_split(
+                [2 * rows, 3 * rows, 4 * rows]
+            )
+            return [table.view(rows, columns), seq_lens, query_lens, starts.view(torch.int64)]
+
+        host = torch.zeros(rows * (4 + columns), dtype=torch.int32, device="cpu")
+        memory, sent = torch.zeros_like(host, device=self.device), host.numpy().copy()
+        self.graphs: dict[Any, Graph] = {}  # they point into the memory, so they go with it
+        new = host, memory, sent, views(host), views(memory)
+        self._host, self._memory, self._sent, self._on_host, self._on_device = new

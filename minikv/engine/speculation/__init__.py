@@ -1,0 +1,1 @@
+"""Speculative decoding: drafters guess a few tokens, and the model verifies them in one pass."""

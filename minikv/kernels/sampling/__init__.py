@@ -1,0 +1,1 @@
+"""Picking the next token of every request, on the device."""
