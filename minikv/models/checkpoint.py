@@ -1,22 +1,27 @@
 """Find a model in a folder or on the Hugging Face Hub, and read it."""
 
 import json
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 from torch import Tensor
 
-from .config import ModelConfig, ModelError, read_config
+from .config import ModelConfig, ModelError, read_config, unapplied_settings
 from .llama import Llama
 
 FILES = ["*.json", "model*.safetensors", "*.jinja", "tokenizer.model", "merges.txt"]
-INDEX = "model.safetensors.index.json"
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
+UNPICKLE = partial(torch.load, map_location="cpu", weights_only=True)
+# A spare tensor in one of the model's own modules would change its output, unless it is a buffer.
+MATTERS = r"(model\.)*(embed_tokens|layers|norm|lm_head)\.(?!.*(rotary_emb\.|_extra_state))"
 
 
 def find_model(name: str | Path, *, download: bool = True) -> Path:
@@ -28,15 +33,17 @@ def find_model(name: str | Path, *, download: bool = True) -> Path:
     name = str(name)
     with suppress(OSError, ValueError):
         folder = Path(hub.snapshot_download(name, allow_patterns=FILES, local_files_only=True))
-        needed = [folder / "config.json", folder / "tokenizer.json", *_shards(folder)]
-        if all(path.exists() for path in needed):
+        if _has_tokenizer(folder) and _exist(folder, "config.json", *_shards(folder)):
             return folder
     if not download:
         raise ModelError(f"{name} has not been downloaded yet.")
     with _downloading(name):
         # The config comes first, so that a refusal does not cost gigabytes.
         read_config(_read_json(Path(hub.hf_hub_download(name, "config.json"))))
-        return Path(hub.snapshot_download(name, allow_patterns=FILES))
+        folder = Path(hub.snapshot_download(name, allow_patterns=FILES))
+        if _exist(folder, *_shards(folder)):  # many models have both formats, and one is enough
+            return folder
+        return Path(hub.snapshot_download(name, allow_patterns=[*FILES, "pytorch_model*.bin"]))
 
 
 def find_config(name: str | Path) -> ModelConfig:
@@ -56,63 +63,72 @@ def find_config(name: str | Path) -> ModelConfig:
 
 def load_llama(folder: Path, dtype: torch.dtype, device: torch.device) -> Llama:
     config = load_config(folder)
-    files = {}
-    for shard in _shards(folder):
-        try:
-            file = safe_open(shard, framework="pt")
-        except (OSError, SafetensorError) as error:
-            raise ModelError(f"The weights in {shard} cannot be read: {error}.") from None
-        files.update(dict.fromkeys(file.keys(), file))
+    if _exist(folder, "adapter_config.json"):
+        raise ModelError(f"minikv does not implement the adapter in {folder}/adapter_config.json.")
+    weights: dict[str, Tensor] = {}
+    for path in (folder / name for name in _shards(folder)):
+        with _reading(f"The weights in {path}"):
+            load = load_file if path.suffix == ".safetensors" else UNPICKLE
+            weights |= {k: v.detach().cpu() for k, v in load(path).items() if torch.is_tensor(v)}
+
+    def stored(name: str) -> str:
+        """A base model saves its weights with one prefix fewer, and a wrapper with one more."""
+        spellings = name, name.removeprefix("model."), f"model.{name}"
+        return next((key for key in spellings if key in weights), name)
 
     def read(name: str, *shape: int) -> Tensor:
-        if name not in files:
+        if (weight := weights.pop(stored(name), None)) is None:
             raise ModelError(f"The checkpoint in {folder} lacks {name}.")
-        weight = files.pop(name).get_tensor(name)
         if weight.shape != shape:
             raise ModelError(f"{name} is {list(weight.shape)}; config.json implies {list(shape)}.")
         if not weight.is_floating_point() or weight.element_size() < 2:
             raise ModelError(f"{name} is quantised ({weight.dtype}), which minikv cannot read.")
         return weight.to(device, dtype)
 
-    if config.tied_embeddings and HEAD in files and EMBEDDING in files:
-        # Some checkpoints store a tied matrix twice. Only a head that differs is worth its memory.
-        if torch.equal(files[HEAD].get_tensor(HEAD), files[EMBEDDING].get_tensor(EMBEDDING)):
-            del files[HEAD]
+    if config.tied_embeddings and (head := weights.get(stored(HEAD))) is not None:
+        # A tied matrix has either name, or both. Only a head that differs is worth its memory.
+        embedding = weights.setdefault(stored(EMBEDDING), head)
+        if head.dtype == embedding.dtype and torch.equal(head, embedding):
+            del weights[stored(HEAD)]
         else:
             config = replace(config, tied_embeddings=False)
     model = Llama(config, read)
-    if unused := [name for name in files if not name.endswith("rotary_emb.inv_freq")]:
+    if unused := [name for name in weights if re.match(MATTERS, str(name))]:
         raise ModelError(f"The checkpoint holds {unused[0]}, which config.json has no use for.")
     return model
 
 
 def load_config(folder: Path) -> ModelConfig:
-    settings = _read_json(folder / "config.json")
-    if (path := folder / "generation_config.json").exists():  # chat models add stop tokens here
-        stop = _read_json(path).get("eos_token_id")
-        settings |= {} if stop is None else {"eos_token_id": stop}
-    return read_config(settings)
+    """Read a model's config, and warn of settings for generation that minikv does not apply."""
+    settings = generation = _read_json(path := folder / "config.json")
+    if _exist(folder, "generation_config.json"):  # chat models add stop tokens here
+        generation = _read_json(path := folder / "generation_config.json")
+    if names := ", ".join(unapplied_settings(generation)):
+        message = f"minikv does not apply {names} from {path}, so transformers' tokens may differ."
+        warnings.warn(message, stacklevel=2)
+    stop = generation.get("eos_token_id")
+    return read_config(settings if stop is None else settings | {"eos_token_id": stop})
 
 
 def load_tokenizer(folder: Path) -> Any:
-    if not any((folder / name).exists() for name in ("tokenizer.json", "tokenizer.model")):
-        raise ModelError(f"{folder} holds no tokenizer.json.")
+    if not (_has_tokenizer(folder) or _exist(folder, "tokenizer.model")):
+        raise ModelError(f"{folder} holds no tokenizer.json, nor vocab.json with merges.txt.")
     from transformers import AutoTokenizer
 
-    try:
-        return AutoTokenizer.from_pretrained(folder)
-    except Exception as error:  # the tokenizers library raises a bare Exception
-        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
-        raise ModelError(f"The tokenizer in {folder} cannot be read: {reason}.") from None
+    with _reading(f"The tokenizer in {folder}"):
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if not tokenizer.get_vocab().keys() - tokenizer.get_added_vocab().keys():
+            raise ValueError(f"{type(tokenizer).__name__} finds no vocabulary there")
+    return tokenizer
 
 
 def _local_folder(name: str | Path) -> Path | None:
     """Return the folder that `name` names, or None if it may be a name on the Hub."""
     if not isinstance(name, str | Path):
         raise TypeError(f"model must be a name or a folder, not {type(name).__name__}.")
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder
+    with _reading(str(name)):
+        if (folder := Path(name).expanduser()).is_dir():
+            return folder
     if folder.exists() or str(name).startswith((".", "/", "~")) or isinstance(name, Path):
         raise ModelError(f"{name} is not a folder.")
     return None
@@ -131,13 +147,34 @@ def _downloading(name: str) -> Iterator[None]:
         ) from None
 
 
-def _shards(folder: Path) -> list[Path]:
-    if not (folder / INDEX).exists():
-        return [folder / "model.safetensors"]
-    files = _read_json(folder / INDEX).get("weight_map")
-    if not isinstance(files, dict) or not all(isinstance(name, str) for name in files.values()):
-        raise ModelError(f"{folder / INDEX} must have a weight_map from names to files.")
-    return [folder / name for name in sorted(set(files.values()))]
+@contextmanager
+def _reading(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # unpickling raises anything, and tokenizers a bare Exception
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise ModelError(f"{what} cannot be read: {reason or type(error).__name__}.") from None
+
+
+def _exist(folder: Path, *names: str) -> bool:
+    return all((folder / name).is_file() for name in names)
+
+
+def _has_tokenizer(folder: Path) -> bool:
+    return _exist(folder, "tokenizer.json") or _exist(folder, "vocab.json", "merges.txt")
+
+
+def _shards(folder: Path) -> list[str]:
+    """Name the files of weights. Saving again leaves old ones, so the order is transformers'."""
+    for whole in ("model.safetensors", "pytorch_model.bin"):
+        if _exist(folder, whole):
+            return [whole]
+        if _exist(folder, index := f"{whole}.index.json"):
+            files = _read_json(folder / index).get("weight_map")
+            if not isinstance(files, dict) or not all(isinstance(f, str) for f in files.values()):
+                raise ModelError(f"{folder / index} must have a weight_map from names to files.")
+            return sorted(set(files.values()))
+    return ["model.safetensors"]
 
 
 def _read_json(path: Path) -> dict[str, Any]:
@@ -145,7 +182,7 @@ def _read_json(path: Path) -> dict[str, Any]:
         contents = json.loads(path.read_bytes())
     except OSError as error:
         raise ModelError(f"{path} cannot be read: {error.strerror}.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise ModelError(f"{path} is not valid JSON: {error}.") from None
     if not isinstance(contents, dict):
         raise ModelError(f"{path} must hold a JSON object.")

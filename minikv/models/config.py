@@ -40,8 +40,16 @@ IMPLEMENTED = {
     "is_causal": True,
     "dual_chunk_attention_config": None,
     "quantization_config": None,
-    "auto_map": None,
+    "per_layer_config": {},
+    "transformers_weights": "model.safetensors",
 }
+
+# Settings for generation that change transformers' greedy tokens, by what switches them off.
+OFF_AT_ONE = "repetition_penalty encoder_repetition_penalty guidance_scale num_beams"
+OFF_IF_EMPTY = """no_repeat_ngram_size encoder_no_repeat_ngram_size min_length min_new_tokens
+    suppress_tokens begin_suppress_tokens bad_words_ids sequence_bias force_words_ids constraints
+    exponential_decay_length_penalty penalty_alpha dola_layers token_healing stop_strings"""
+OFF_IF_ABSENT = "forced_bos_token_id forced_eos_token_id watermarking_config"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +87,8 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
     rope = _rope_block(settings)
     settings = DEFAULTS[family] | settings | rope
     settings = {name: value for name, value in settings.items() if value is not None}
+    if settings.get("hidden_act") == "swish":
+        settings["hidden_act"] = "silu"  # another name for it
     for name, implemented in IMPLEMENTED.items():
         if settings.get(name, implemented) != implemented:
             raise ModelError(f"minikv does not implement {name} = {settings[name]!r}.")
@@ -96,6 +106,8 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
     stop_tokens = tuple(stop) if isinstance(stop, list) else (stop,)
     if not all(isinstance(token, int) for token in stop_tokens):
         raise ModelError(f"eos_token_id must be a token id or a list of them, not {stop!r}.")
+    if (tied := settings.get("tie_word_embeddings", False)) not in (True, False):
+        raise ModelError(f"tie_word_embeddings must be true or false, not {tied!r}.")
     return ModelConfig(
         layers=size("num_hidden_layers"),
         heads=heads,
@@ -107,7 +119,7 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
         context=size("max_position_embeddings"),
         rope_theta=number("rope_theta", 10_000.0),
         norm_eps=number("rms_norm_eps", 1e-6),
-        tied_embeddings=settings.get("tie_word_embeddings", False),
+        tied_embeddings=tied,
         stop_tokens=stop_tokens,
         rope_scaling=_rope_scaling(settings) if rope["rope_type"] == "llama3" else None,
         qkv_bias=family == "qwen2",
@@ -115,15 +127,28 @@ def read_config(settings: dict[str, Any]) -> ModelConfig:
     )
 
 
+def unapplied_settings(generation: dict[str, Any]) -> list[str]:
+    """Name the settings that would make transformers' greedy tokens differ from minikv's."""
+    names = [name for name in OFF_AT_ONE.split() if generation.get(name) not in (None, 1)]
+    names += [name for name in OFF_IF_EMPTY.split() if generation.get(name)]
+    names += [name for name in OFF_IF_ABSENT.split() if generation.get(name) is not None]
+    quantised = generation.get("cache_implementation") == "quantized"
+    return [*names, "cache_implementation"] if quantised else names
+
+
 def _family(settings: dict[str, Any]) -> str:
-    kind = str(settings.get("model_type"))
-    names = settings.get("architectures") or ARCHITECTURES.get(kind, kind)
-    name = " and ".join(map(str, names)) if isinstance(names, list) else names
-    if name != ARCHITECTURES.get(kind):
+    """As in transformers, model_type decides: `architectures` only says which class saved it."""
+    if (kind := str(settings.get("model_type"))) not in ARCHITECTURES:
+        names = settings.get("architectures") or kind
+        name = " and ".join(map(str, names)) if isinstance(names, list) else names
         *most, last = ARCHITECTURES.values()
         raise ModelError(
             f"minikv runs {', '.join(most)} and {last}, not {name} (model_type {kind!r})."
         )
+    code = settings.get("auto_map")
+    own = code.get("AutoModelForCausalLM") if isinstance(code, dict) else code
+    if own and not str(own).endswith(f".{ARCHITECTURES[kind]}"):
+        raise ModelError(f"minikv does not implement {own!r}, the model's own class in auto_map.")
     return kind
 
 

@@ -10,7 +10,14 @@ from safetensors.torch import load_file, save_file
 from minikv import LLM
 from minikv.engine import ModelError
 from minikv.models.checkpoint import find_config, find_model, load_config, load_llama
-from tests.engine.models import assert_logits, edit_json, logits_of, reference_llama, token_ids
+from tests.engine.models import (
+    assert_logits,
+    byte_tokenizer,
+    edit_json,
+    logits_of,
+    reference_llama,
+    token_ids,
+)
 from tests.oracle import refused
 
 
@@ -77,12 +84,11 @@ def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
     ("changes", "words"),
     [
         ({"model_type": "qwen3_moe", "architectures": ["Qwen3MoeForCausalLM"]}, "not Qwen3MoeFor"),
-        ({"model_type": "qwen2"}, "not LlamaForCausalLM (model_type 'qwen2')"),
+        ({"model_type": "gemma"}, "not LlamaForCausalLM (model_type 'gemma')"),
         ({"model_type": "qwen2", "architectures": None}, "lacks model.layers.0.self_attn.q_proj.b"),
         ({"model_type": "qwen3", "architectures": None}, "lacks model.layers.0.self_attn.q_norm"),
         ({"model_type": ["llama"], "architectures": 7}, "not 7"),
         ({"model_type": "mistral", "architectures": None}, "not mistral"),
-        ({"architectures": ["LlamaForTokenClassification"]}, "not LlamaForTokenClassification"),
         ({"rope_scaling": {"rope_type": "llama3"}}, "low_freq_factor as a positive number"),
         (
             {"rope_scaling": {"rope_type": "llama3", "low_freq_factor": 4, "high_freq_factor": 4}},
@@ -100,7 +106,10 @@ def test_the_generation_config_has_the_last_word_on_stop_tokens(folder):
         ({"sliding_window": 16}, "sliding_window = 16"),
         ({"is_causal": False}, "is_causal = False"),
         ({"quantization_config": {"bits": 4}}, "quantization_config = {'bits': 4}"),
-        ({"auto_map": {"AutoModel": "own.Model"}}, "auto_map = "),
+        ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "'own.Model', the model's own class"),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 1.0}}}, "per_layer_config = "),
+        ({"transformers_weights": "b.safetensors"}, "transformers_weights = 'b.safetensors'"),
+        ({"tie_word_embeddings": "false"}, "must be true or false, not 'false'"),
         ({"num_hidden_layers": None}, "num_hidden_layers as a positive integer, not None"),
         ({"num_key_value_heads": 4}, "6 query heads cannot be shared among 4 KV heads"),
         ({"head_dim": 23}, "RoPE needs an even head_dim, not 23"),
@@ -125,6 +134,8 @@ def test_a_config_that_would_run_wrongly(folder, changes, words):
         ("model.norm.weight", torch.int8, "is quantised (torch.int8)"),
         ("model.norm.weight", torch.float8_e4m3fn, "is quantised (torch.float8_e4m3fn)"),
         ("model.layers.0.self_attn.q_proj.bias", torch.float32, "config.json has no use for"),
+        ("lm_head.bias", torch.float32, "holds lm_head.bias"),
+        ("norm.weight", torch.float32, "holds norm.weight"),
     ],
 )
 def test_weights_that_would_run_wrongly(folder, name, dtype, words):
@@ -140,6 +151,8 @@ def test_weights_that_would_run_wrongly(folder, name, dtype, words):
     [
         ("config.json", None, "config.json cannot be read"),
         ("config.json", "{", "config.json is not valid JSON"),
+        pytest.param("config.json", "[" * 100_000, "config.json is not valid JSON", id="deep"),
+        ("generation_config.json", "{", "generation_config.json is not valid JSON"),
         ("config.json", "[]", "config.json must hold a JSON object"),
         ("model.safetensors", None, "model.safetensors cannot be read"),
         ("model.safetensors", "cut short", "model.safetensors cannot be read"),
@@ -160,6 +173,7 @@ class Hub:
 
     def __init__(self, folder):
         self.folder, self.cached, self.online, self.sent = folder, False, True, []
+        self.remote = {}  # the contents of files that are in the folder only once asked for
 
     def hf_hub_download(self, name, file, local_files_only=False):
         if local_files_only:
@@ -172,6 +186,9 @@ class Hub:
     def snapshot_download(self, name, allow_patterns, local_files_only=False):
         if not local_files_only:
             self.hf_hub_download(name, "everything")
+            for path in list(self.remote):
+                if any(path.match(pattern) for pattern in allow_patterns):
+                    path.write_bytes(self.remote.pop(path))
         elif not self.cached:
             raise FileNotFoundError(name)
         return str(self.folder)
@@ -208,6 +225,26 @@ def test_a_download_that_was_cut_short_is_resumed(hub):
     assert "everything" in hub.sent
 
 
+@pytest.mark.parametrize("both", [True, False])
+def test_pickled_weights_are_fetched_only_if_there_are_no_others(hub, reference, both):
+    safe, pickled = hub.folder / "model.safetensors", hub.folder / "pytorch_model.bin"
+    torch.save(reference.state_dict(), pickled)
+    hub.remote = {path: path.read_bytes() for path in [pickled] + [safe] * both}
+    safe.unlink()
+    pickled.unlink()
+    assert_runs_like("some/llama", reference)
+    assert pickled.exists() != both
+    hub.cached, hub.online = True, False
+    assert find_model("some/llama") == hub.folder
+
+
+def test_a_model_with_only_a_vocabulary_and_merges_needs_no_network(hub):
+    (hub.folder / "tokenizer.json").unlink()
+    byte_tokenizer().backend_tokenizer.model.save(str(hub.folder))
+    hub.cached, hub.online = True, False
+    assert find_model("some/llama") == hub.folder
+
+
 def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
     (hub.folder / "config.json").write_text(json.dumps({"model_type": "gpt2"}))
     with refused(ModelError, "not gpt2"):
@@ -226,4 +263,11 @@ def test_a_path_that_is_no_folder_is_not_looked_up(hub):
     for path in (hub.folder / "gone", "./gone", str(hub.folder / "config.json")):
         with refused(ModelError, f"{path} is not a folder"):
             LLM(path)
+    assert hub.sent == []
+
+
+@pytest.mark.parametrize("name", ["~nobody-of-this-name/llama", "/" + "a" * 300], ids=len)
+def test_a_path_that_cannot_be_looked_at(hub, name):
+    with refused(ModelError, name):
+        find_model(name)
     assert hub.sent == []
