@@ -109,7 +109,8 @@ class Engine(ByHand):
 
     def make_scheduler(self, **options: Any) -> Scheduler:
         """Return a scheduler for this engine's table. The options are those of `Scheduler`."""
-        options = {"stop_tokens": self.model.config.stop_tokens, "parts": self.parts} | options
+        options.setdefault("stop_tokens", self.model.config.stop_tokens)
+        options.setdefault("parts", self.parts)
         return Scheduler(self.table, speculator=self.runner.speculator, **options)
 
     def make_request(

@@ -150,7 +150,7 @@ class LLM:
         return Generation(self.tokenizer, ids, tokens, request=request, stop=stop, stop_tokens=ends)
 
     def generate(self, prompt: Prompt, max_new_tokens: int = MAX_NEW_TOKENS, **options: Any) -> str:
-        """Return the whole continuation, with `logprobs` as a `Reply`. The options are `stream`'s."""
+        """Return the whole text, with `logprobs` as a `Reply`. The options are `stream`'s."""
         generation = self.stream(prompt, max_new_tokens, **options)
         text = generation.read()
         if num_logprobs(options.get("logprobs")) is None:

@@ -3,6 +3,7 @@ import torch
 
 from minikv.cache import Buffer, Pool
 from minikv.cache.pool import kv_bytes_per_token
+from minikv.cache.memory import host_bytes
 from tests.oracle import DTYPES, refused
 
 KEYS = Buffer(2, (3, 8), torch.float16)
@@ -40,10 +41,25 @@ def test_bad_sizes(arguments, words):
 
 def test_a_pool_that_cannot_fit_names_its_size(device):
     """An exbibyte is beyond any address space, so no memory is ever touched."""
-    with refused(MemoryError, "A pool of 1,073,741,824.0 GiB does not fit on"):
+    size = "1,073,741,824.0 GiB" if device.type == "cuda" else "1,152,921,504.61 GB"
+    with refused(MemoryError, f"pool of {size} does not fit"):
         Pool(2**30, 2**30, {"k": Buffer(1, (1,), torch.uint8)}, device)
 
 
 def test_an_unknown_buffer_lists_the_known_ones():
     with refused(KeyError, "The pool has no buffer 'q', only k, v"):
         Pool(1, 1, {"k": KEYS, "v": KEYS})["q"]
+
+
+def test_a_cpu_pool_beyond_the_free_memory_is_refused_though_the_system_would_grant_it(monkeypatch):
+    monkeypatch.setattr("minikv.cache.memory.free_bytes", lambda device: 999)
+    with refused(MemoryError, "does not fit"):
+        Pool(10, 100, {"k": Buffer(1, (1,), torch.uint8)})
+
+
+@pytest.mark.gpu
+def test_a_failed_pinning_leaves_no_error_pending(device):
+    ones = torch.ones(2, device=device)
+    with pytest.raises(RuntimeError):
+        host_bytes(0, True)
+    assert (ones + ones).tolist() == [2, 2]

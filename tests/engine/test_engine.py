@@ -93,14 +93,12 @@ def test_an_abandoned_generation_frees_its_pages(engine, ending):
     assert ownership(engine) == before
 
 
-def test_a_generation_that_runs_out_of_pages_leaves_the_other_unharmed(llama):
+def test_generations_that_do_not_fit_together_take_turns(llama):
     engine = Engine(llama, 3, 4)
     alone = list(engine.generate(token_ids(8), 4))
     first, second = (engine.generate(token_ids(8), 4, chunk_size=4) for _ in range(2))
     start = next(first)
-    with pytest.raises(PoolFullError):
-        next(second)
-    assert [start, *first] == alone
+    assert list(second) == [start, *first] == alone
     assert ownership(engine) == ({}, {}, [0, 1, 2])
 
 
@@ -139,3 +137,5 @@ def test_a_replaced_part_is_the_one_that_runs(llama, name):
     with pytest.raises(NotImplementedError, match=name):
         engine = Engine(llama, 2, 4, parts=Parts(**{name: mine}), backend="torch")
         next(engine.generate([1, 2], 1))
+        assert name == "chunked_prefill", "only that one is outside the loop"
+        engine.prefill(engine.table.add(), [1, 2], 1)

@@ -92,7 +92,7 @@ def test_leaving_the_loop_frees_the_pages(llm):
     [
         ("", {}, ValueError, "The prompt is empty"),
         ("", {"chat": True}, ValueError, "The prompt is empty"),
-        (["Hi"], {}, TypeError, "The prompt must be a string, not list"),
+        (["Hi"], {}, TypeError, "A list must hold only token ids, or only messages"),
         ("caf\udce9", {}, ValueError, "The prompt holds bytes that are not text"),
         ("x" * 64, {}, PoolFullError, "64 prompt tokens and 2 new ones need 5 pages"),
         ("x" * 8192, {}, ValueError, "8193 tokens exceed the model's context of 8192"),

@@ -139,7 +139,7 @@ def test_a_list_of_prompts_with_progress_and_latencies(options, capsys):
 def test_a_bad_prompt_in_a_list_is_named_and_nothing_runs():
     llm = LLM("tiny-random", cache_tokens=32)
     with pytest.raises(ValueError, match="Prompt 1: The prompt is empty"):
-        llm.generate_batch(["a", ""])
+        llm.generate_batch(["a", ""], 2)
     with pytest.raises(PoolFullError, match="Prompt 1: 40 prompt tokens"):
         llm.generate_batch(["a", "b" * 40], 2)
     with pytest.raises(TypeError, match="a list of prompts"):

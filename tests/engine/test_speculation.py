@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from minikv import LLM
-from minikv.engine import Draft, Engine, ModelError, Offload, Sampler, Server, random_llama
+from minikv.engine import Draft, Engine, ModelError, NgramDraft, Sampler, Server, random_llama
 from minikv.models.tiny import TINY_CONFIG
 from tests.engine.serving import NEW, OPENING, PROMPTS, alone, finish, models, poisoned
 
@@ -34,26 +34,23 @@ def test_a_model_that_drafts_for_itself_is_never_rejected(device, page_size):
     assert set(server.engine.paths) == {(0, 1, 2, 3, 4)}
 
 
-def test_every_branch_is_what_the_draft_model_would_say_alone(device):
-    engine, trees = poisoned(device, 4, tree=(3, 4)), []
-    server = Server(engine)
-    verify = server._speculator._verify
-    server._speculator._verify = lambda histories, tree: (
-        trees.append(tree) or verify(histories, tree)
-    )
+def test_every_branch_is_what_the_draft_model_would_say_alone(device, monkeypatch):
+    server, trees, propose = Server(poisoned(device, 4, tree=(3, 4))), [], Draft.propose
+    monkeypatch.setattr(Draft, "propose", lambda *a: trees.extend(new := propose(*a)) or new)
     request = server.add(OPENING[:5], 3)  # with the root, the prefix is 6 tokens
     server.run()
-    for branch in trees[0][0, 1:].view(3, 4).tolist():
+    for branch in torch.tensor(trees[0].chunk.tokens[1:]).view(3, 4).tolist():
         assert branch[1:] == list(
             Engine(models(device)[1], 1).generate(request.ids[:6] + branch[:1], 3)
         )
 
 
 @pytest.mark.slow
-def test_speculation_keeps_the_targets_distribution():
+@pytest.mark.parametrize("rule", ["match", "rejection"])
+def test_speculation_keeps_the_targets_distribution(rule):
     config = dataclasses.replace(TINY_CONFIG, vocab_size=4, layers=1)
     target, small = random_llama(config), random_llama(config, seed=1)
-    engine, runs = Engine(target, 2048, 4, draft=Draft(small, 2, 2)), 1500
+    engine, runs = Engine(target, 2048, 4, draft=Draft(small, 2, 2, rule)), 1500
     server = Server(engine, token_budget=4096)
     requests = [server.add([0, 1], 3, Sampler(1.0, seed=seed)) for seed in range(runs)]
     server.run()
@@ -106,12 +103,45 @@ def test_speculation_stops_short_of_the_end_of_the_context():
     assert request.tokens == list(Engine(target, 1).generate([1, 2, 3], 10))
 
 
-def test_a_draft_model_that_does_not_match_is_refused():
-    other = random_llama(dataclasses.replace(TINY_CONFIG, vocab_size=50))
-    with pytest.raises(ValueError, match="97 kinds of token, but the draft model 50"):
-        Engine(random_llama(), 4, draft=Draft(other))
-    with pytest.raises(ValueError, match="together with offload"):
-        LLM("tiny-random", draft_model="tiny-random", offload=Offload())
+@pytest.mark.parametrize("rule", ["match", "rejection"])
+@pytest.mark.parametrize("change", [{"vocab_size": 60}, {"vocab_size": 200}, {"context": 12}])
+def test_a_draft_model_may_differ_in_its_padding_and_context(device, change, rule):
+    other = random_llama(dataclasses.replace(TINY_CONFIG, **change), device=device)
+    server = Server(Engine(models(device)[0], 64, 4, draft=Draft(other, rule=rule)))
+    sampled = server.add(OPENING, NEW, Sampler(1, seed=0))
+    finish(server, [server.add(OPENING, NEW)], device)
+    assert server.engine.paths and len(sampled.tokens) == NEW and max(sampled.tokens) < 97
+
+
+@pytest.mark.parametrize(
+    ("context", "guess"),
+    [
+        ("abcdeXcdYabcd", "eXc"),  # the longest match, not the latest
+        ("abXYZabUVWab", "UVW"),  # of equal ones, the latest
+        ("Xababab", "aba"),  # round a loop
+        ("abcdb", ""),  # one token is too little
+        ("a", ""),
+    ],
+)
+def test_an_ngram_guess(context, guess):
+    assert bytes(NgramDraft(steps=3).guess(list(context.encode()))) == guess.encode()
+
+
+def test_ngrams_save_passes_and_change_no_token(device):
+    engine = Engine(models(device)[0], 128, 4, draft=NgramDraft(shortest=1))
+    server = Server(engine)
+    finish(server, [server.add(prompt, 60) for prompt in PROMPTS[:4]], device)
+    assert {1, 2} <= {len(path) for path in engine.paths}
+
+
+def test_a_perfect_draft_is_always_accepted_by_rejection_and_not_by_matching(device):
+    model, accepted = models(device)[0], {}
+    for rule in ("match", "rejection"):
+        server = Server(Engine(model, 64, 4, draft=Draft(model, 1, 3, rule)))
+        server.add(OPENING, 41, Sampler(1, top_p=0.9, top_k=30, seed=0))
+        server.run()
+        accepted[rule] = {len(path) - 1 for path in server.engine.paths}
+    assert accepted["rejection"] == {3} and 0 in accepted["match"]
 
 
 @pytest.mark.slow

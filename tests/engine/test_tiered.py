@@ -109,8 +109,12 @@ def test_every_wait_is_needed(line):
     assert old in source
     exec(source.replace(old, new), names)
     engine = tiered(torch.device("cpu"), parts=Parts(queue_moves=names["queue_moves"]))
-    for prompt in (OPENING, OTHER, OPENING):
-        talk(engine, prompt)
+    server = Server(engine)
+    server.overlap = True  # so the host does not wait for a step before it plans the next
+    talk(engine, OTHER[:20])
+    for prompt in (OPENING[:26], OTHER, OPENING):
+        server.add(prompt, 9)
+    server.run()
     assert engine.streams.races
 
 
@@ -164,7 +168,6 @@ def test_the_llm_resumes_a_conversation_and_refuses_what_cannot_work():
     assert llm.engine.tier.loaded == 3
     for options, words in [
         ({"kv_dtype": "int4"}, "kv_dtype must be 'fp8'"),
-        ({"kv_dtype": "fp8", "offload": Offload()}, "FP8 cannot be used together with offload"),
         ({"host_cache": HostCache(), "offload": Offload()}, "host cache cannot be used together"),
     ]:
         with pytest.raises(ValueError, match=words):

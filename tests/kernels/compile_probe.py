@@ -13,6 +13,8 @@ from minikv import kernels
 from minikv.cache import HostPool, Pool, Transfer, kv_buffers, latent_buffers
 from minikv.kernels.layers import fused_gate, fused_rotate
 from minikv.kernels.offline import CARDS, compile_only
+from minikv.kernels.sampling.launch import sample_tokens
+from minikv.kernels.sampling.reference import Sampling
 
 
 def launch_everything(dtype, key_width, value_width):
@@ -54,7 +56,8 @@ def launch_smaller_caches(dtype, fp8):
         kernels.latent_attention(q, rows, one, **sizes)
         kernels.sparse_attention(q, rows, torch.arange(2048)[None], **sizes)
     fused_gate(new.flatten(1))
-    fused_rotate(new, new[:, 0], new[:, 0])
+    fused_rotate(new, new[:, 0], new[:, 0], new[0], 1e-6)
+    sample_tokens(torch.empty(1, 151_936), [0], [Sampling()], "triton")
     kernels.select_slots(torch.empty(1, 4160), one, 2048, **options)
     Transfer(HostPool(pool, 2, layout="page_first"), pool, [0, 1], [1, 0], **options).backup()
     caches, queries = Pool(65, 64, kv_buffers(1, 2, 128, dtype)).kv(0), new.repeat(8, 4, 1)

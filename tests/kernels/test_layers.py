@@ -20,10 +20,14 @@ def test_the_gate_is_torchs(device, dtype, size):
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(("heads", "width"), [(1, 2), (12, 64), (19, 80), (3, 256)])
-def test_the_rotation_is_torchs_and_spares_the_values_beside_it(device, dtype, heads, width):
+@pytest.mark.parametrize("normed", [False, True])
+def test_the_rotation_is_torchs_and_spares_the_values_beside_it(
+    device, dtype, heads, width, normed
+):
+    norm = randn(heads, width, device=device, seed=2).to(dtype) if normed else None
     qkv = randn(3, heads + 2, width, device=device).to(dtype)
     cos, sin = rotation(9 * randn(3, 1, width // 2, device=device, seed=1), dtype)
     expected = qkv.clone()
-    expected[:, :heads] = rotate(qkv[:, :heads].double(), cos.double(), sin.double())
-    fused_rotate(qkv[:, :heads], cos, sin)
+    expected[:, :heads] = rotate(qkv[:, :heads].double(), cos.double(), sin.double(), norm, 0.1)
+    fused_rotate(qkv[:, :heads], cos, sin, norm, 0.1)
     torch.testing.assert_close(qkv, expected)

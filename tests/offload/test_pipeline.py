@@ -76,7 +76,7 @@ def test_the_mutants_cover_every_wait_of_the_package():
     folder = Path(ordering.__file__).parent
     paths = set(folder.glob("*.py")) - {folder / "moves.py", folder / "tier.py"}  # see test_tiered
     found = [waits(ast.parse(path.read_text())) for path in paths]
-    assert sum(map(len, found)) == len(MUTANTS) == 11
+    assert sum(map(len, found)) == len(MUTANTS) + 1 == 12  # and flush's, which is tested below
 
 
 @pytest.mark.parametrize(("function", "index"), MUTANTS)
@@ -207,3 +207,12 @@ def test_on_a_gpu_the_host_pool_is_pinned_and_attending_never_stops_the_host():
     delay(pipeline.ring.streams, pipeline.ring.transfers[0], 500_000)
     pipeline.attend(piece, 0, *new)
     assert not torch.cuda.current_stream().query()
+
+
+def test_after_a_flush_the_host_may_read_a_tail(device):
+    pipeline = make_pipeline(fresh_streams(device), 2)
+    conversation, host = Conversation(pipeline, 3).feed(3), pipeline.ring.host["k"]
+    pipeline.flush()
+    pipeline.ring.streams.on_host("read", reads=host)
+    assert torch.equal(host[:, pipeline.table.pages[0][0], :3], conversation.k.cpu())
+    assert not pipeline.ring.streams.races
