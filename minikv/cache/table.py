@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
 
-import numpy
 import torch
 
 from ..kernels import Batch, make_batch
-from ..kernels.batch import check_positive
+from ..kernels.batch import WHOLE, check_positive
 from .allocator import PageAllocator, PoolFullError
 
 
@@ -101,7 +100,8 @@ class PageTable:
 
     def copies_needed(self, requests: Iterable[int]) -> int:
         """Return how many shared last pages would be copied if these requests were written to."""
-        writers = Counter(self.pages[r][-1] for r in requests if self.seq_lens[r] % self.page_size)
+        lasts = [self.pages[r][-1] for r in requests if self.seq_lens[r] % self.page_size]
+        writers = Counter([page for page in lasts if self.counts[page] > 1])
         return sum(min(count, self.counts[page] - 1) for page, count in writers.items())
 
     def extend(self, counts: Mapping[int, int]) -> list[tuple[int, int]]:
@@ -110,14 +110,16 @@ class PageTable:
         Return the (old, new) pages whose bytes the caller must copy, as they were shared.
         """
         for request, count in counts.items():
-            self._require(request)
-            if not isinstance(count, int | numpy.integer) or count < 0:
+            if request not in self.pages or not isinstance(count, WHOLE) or count < 0:
+                self._require(request)
                 raise ValueError(f"Request {request} cannot grow by {count!r} tokens.")
         seq_lens = [self.seq_lens[request] + int(count) for request, count in counts.items()]
         tables, writers = [self.pages[r] for r in counts], [r for r in counts if counts[r]]
-        sizes = [len(page_table) for page_table in tables]
-        needed = sum(-(-n // self.page_size) for n in seq_lens) - sum(sizes)
-        needed += self.copies_needed(writers)
+        size, growing = self.page_size, []  # in most steps, most requests need no page
+        for pages, seq_len in zip(tables, seq_lens, strict=True):
+            if seq_len > len(pages) * size:
+                growing.append((pages, len(pages), seq_len))
+        needed = sum(-(-n // size) - held for _, held, n in growing) + self.copies_needed(writers)
         if needed <= self.available:
             self._reclaim(needed)
         if needed > self.num_pages - len(self.counts):
@@ -129,18 +131,16 @@ class PageTable:
             )
             for r in writers
         ]
-        self._grow(tables, seq_lens, self.page_size, self.allocator)
-        self._hold(page for pages, size in zip(tables, sizes, strict=True) for page in pages[size:])
+        if growing:
+            self._grow([g[0] for g in growing], [g[2] for g in growing], size, self.allocator)
+        self._hold(page for pages, held, _ in growing for page in pages[held:])
         self.seq_lens.update(zip(counts, seq_lens, strict=True))
         return [copy for copy in copies if copy]
 
     def truncate(self, request: int, seq_len: int) -> None:
         """Keep a request's first `seq_len` tokens, and let go of the pages after them."""
         self._require(request)
-        if (
-            not isinstance(seq_len, int | numpy.integer)
-            or not 0 <= seq_len <= self.seq_lens[request]
-        ):
+        if not isinstance(seq_len, WHOLE) or not 0 <= seq_len <= self.seq_lens[request]:
             raise ValueError(
                 f"Request {request} has {self.seq_lens[request]} tokens and cannot keep {seq_len}."
             )

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -14,6 +14,9 @@ from .. import kernels
 from ..cache import Pool
 from ..cache.specs import CacheSpec
 from ..kernels import Batch, decode_attention, extend_attention, fill_kv_cache
+from ..kernels.caches import E4M3
+from ..kernels.recording import Recording
+from ..kernels.tuning import needs_no_splits
 from ..kernels.views import next_power_of_2
 from ..models.llama import Attend
 from ..parts import Parts
@@ -63,6 +66,11 @@ class AttentionBackend:
         self.graphs, self.kernel = graphs, kernel
         self._masks: dict[tuple[int, ...], Tensor] = {}
 
+    @property
+    def options(self) -> dict[str, Any]:
+        """What every operation of `minikv.kernels` is given."""
+        return {"parts": self.parts, "backend": self.backend}
+
     def plan(self, chunks: list[Chunk], spec: CacheSpec, replay: bool) -> Plan:
         """Work out once what every layer of a pass needs. The chunks are sorted by kind."""
         raise NotImplementedError
@@ -73,7 +81,7 @@ class AttentionBackend:
 
     def copy(self, targets: Any, sources: Any, names: Sequence[str] | None) -> None:
         """Copy slots in the named buffers, or in all."""
-        self.pool.copy(targets, sources, names, parts=self.parts, backend=self.backend)
+        self.pool.copy(targets, sources, names, **self.options)
 
     def repair(self) -> None:
         """Forget whatever a pass that was cut short may have left half done."""
@@ -98,17 +106,22 @@ class PagedAttention(AttentionBackend):
             # A graph has fixed shapes, so the batch is padded to a power of two.
             tables, size = self.tables["decode"], next_power_of_2(len(chunks))
             batch = tables.describe(chunks, self.parts, size)
-            if (spec, size) not in tables.graphs:
-                tables.graphs[spec, size] = Graph(self.streams, size)
+            # With no token count, the kernel itself shares out the splits. With one, it has none.
+            whole = needs_no_splits([c.end for c in chunks], spec.kv_heads, self.pool.device)
+            batch = replace(batch, num_tokens=size * batch.max_seq_len) if whole else batch
+            if (key := (spec, size, whole)) not in tables.graphs:
+                tables.graphs[key] = Graph(self.streams, size)
             attend = self._bind(self.kernel or decode_attention, batch, spec)
-            return Plan(attend, self.backend, tables.graphs[spec, size])
+            return Plan(attend, self.backend, tables.graphs[key])
         stretches = []
         for kind, members in groupby(chunks, kind_of):
             batch = self.tables[kind].describe(group := list(members), self.parts)
             kernel: Kernel = decode_attention if kind == "decode" else extend_attention
             if kind == "tree" and not all(is_chain(chunk) for chunk in group):
                 kernel = partial(kernels.tree_attention, mask=self.tree_mask(group[0].parents))
-            stretches.append((batch.num_queries, self.bind(self.kernel or kernel, batch, spec)))
+            recorded = self.backend == "triton" and spec.dtype != E4M3 and self.kernel is None
+            bind = self._record if recorded else self.bind
+            stretches.append((batch.num_queries, bind(self.kernel or kernel, batch, spec)))
         return Plan(in_stretches(stretches), self.backend)
 
     def bind(self, kernel: Kernel, batch: Batch, spec: CacheSpec) -> Attend:
@@ -124,8 +137,13 @@ class PagedAttention(AttentionBackend):
 
     def _bind(self, kernel: Kernel, batch: Batch, spec: CacheSpec) -> Attend:
         # A graph keeps this function, which must not keep the engine and its memory alive.
-        options = {"parts": self.parts, "backend": self.backend}
-        return partial(fill_and_attend, self.pool, spec.prefix, options, kernel, batch)
+        return partial(fill_and_attend, self.pool, spec.prefix, self.options, kernel, batch)
+
+    def _record(self, kernel: Kernel, batch: Batch, spec: CacheSpec) -> Attend:
+        """As `_bind`, but the later layers repeat the first one's launches."""
+        recording = Recording(partial(_on_caches, self.options, kernel, batch))
+        k_caches, v_caches = (self.pool[spec.prefix + name] for name in "kv")
+        return lambda layer, q, k, v: recording(k_caches[layer], v_caches[layer], q, k, v)
 
 
 def is_chain(chunk: Chunk) -> bool:
@@ -137,7 +155,13 @@ def fill_and_attend(
     pool: Pool, prefix: str, options: dict[str, Any], kernel: Kernel, batch: Batch, layer: int,
     q: Tensor, k: Tensor, v: Tensor,
 ) -> Tensor:  # fmt: skip
-    k_cache, v_cache = pool.kv(layer, prefix)
+    return _on_caches(options, kernel, batch, *pool.kv(layer, prefix), q, k, v)
+
+
+def _on_caches(
+    options: dict[str, Any], kernel: Kernel, batch: Batch, k_cache: Any, v_cache: Any, q: Tensor,
+    k: Tensor, v: Tensor,
+) -> Tensor:  # fmt: skip
     fill_kv_cache(k, v, k_cache, v_cache, batch, **options)
     return kernel(q, k_cache, v_cache, batch, **options)[0]
 
@@ -149,7 +173,7 @@ def in_stretches(stretches: list[tuple[int, Attend]]) -> Attend:
     counts, attends = zip(*stretches, strict=True)
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        pieces = zip(attends, q.split(counts), k.split(counts), v.split(counts), strict=True)
+        pieces = zip(attends, *(x.split_with_sizes(counts) for x in (q, k, v)), strict=True)
         return torch.cat([each(layer, *tensors) for each, *tensors in pieces])
 
     return attend

@@ -35,19 +35,20 @@ class BlockTables:
         """
         page_tables, ends = [c.block_table for c in chunks], [c.end for c in chunks]
         counts, count = [len(chunk.tokens) for chunk in chunks], size or len(chunks)
-        rows, columns = self._on_device[0].shape
+        rows, columns = self._whole[0].shape
         if (widest := max(map(len, page_tables))) > columns or count > rows:
             self._allocate(*map(next_power_of_2, (max(count, rows), max(widest, columns))))
-        table, seq_lens, query_lens, starts = (view[:count] for view in self._on_host)
+        if count != len(self._views[0]):
+            self._views = [view[:count] for view in self._whole]
+        table, seq_lens, query_lens, starts = self._views[:4]
         parts.fill_inputs(table, seq_lens, query_lens, page_tables, ends)
         if size is None:
             query_lens.numpy()[:] = counts
         starts.numpy()[:] = range(size) if size else numpy.cumsum(counts) - counts
         self._send(table)
 
-        table, seq_lens, query_lens, starts = (view[:count] for view in self._on_device)
+        table, seq_lens, query_lens, starts = self._views[4:]
         total = size or sum(counts)
-        # With no token count, the decode kernel itself shares out the splits.
         return Batch(
             table, seq_lens, query_lens, starts, self.page_size,
             max_seq_len=table.shape[1] * self.page_size if size else max(ends),
@@ -61,13 +62,13 @@ class BlockTables:
 
     def _send(self, table: Tensor) -> None:
         first = int(table.storage_offset())
-        now = self._host.numpy()[: first + table.numel()]
+        now = self._host[: first + table.numel()]
         changed = numpy.flatnonzero(now != self._sent[: len(now)])
         pages = now[changed[changed >= first]]
         if len(outside := pages[(pages < -1) | (pages >= self.num_pages)]):
             raise ValueError(f"The table names page {outside[0]}, which is outside the pool.")
         places, values = upload(numpy.array([changed, now[changed]], numpy.int32), self.device)
-        self._memory[places] = values
+        self._memory.index_put_((places,), values)
         self._sent[changed] = now[changed]
 
     def _allocate(self, rows: int, columns: int) -> None:
@@ -80,5 +81,6 @@ class BlockTables:
         host = torch.zeros(rows * (4 + columns), dtype=torch.int32, device="cpu")
         memory, sent = torch.zeros_like(host, device=self.device), host.numpy().copy()
         self.graphs: dict[Any, Graph] = {}  # they point into the memory, so they go with it
-        new = host, memory, sent, views(host), views(memory)
-        self._host, self._memory, self._sent, self._on_host, self._on_device = new
+        whole = views(host) + views(memory)  # `_views` are those cut to the last batch's size
+        new = host.numpy(), memory, sent, whole, whole
+        self._host, self._memory, self._sent, self._whole, self._views = new

@@ -108,7 +108,7 @@ class ByHand:
         (spec,), back_end = (s for s in self.specs if s.prefix == prefix), self.runner.attention
         self._change((), lambda: self.runner.move(self._due()))
         plan = Plan(back_end.bind(attention, batch, spec), back_end.backend)
-        return self.runner.after_loads(plan, batch.num_tokens)
+        return self.runner.after_loads(plan, [batch.num_tokens])
 
     def check_request(self, prompt: Sequence[int], max_new_tokens: int) -> None:
         check_positive(max_new_tokens=max_new_tokens)

@@ -46,9 +46,7 @@ class EngineCore:
         scheduler, last, launch = self.scheduler, self._launched, None
         if last is None or overlap:
             step = scheduler.schedule(ahead=last is not None)
-            requests = (scheduler.requests[chunk.request_id] for chunk in step.chunks)
-            samplers = {r.number: [each.sampler for each in (r, *r.unborn)] for r in requests}
-            launch = self.runner.launch(step, samplers, last) if step.chunks else None
+            launch = self.runner.launch(step, scheduler.sampler_of, last) if step.chunks else None
         self._launched = launch if launch and overlap and not launch.step.needs_host else None
         served = []
         for each in (last, launch):

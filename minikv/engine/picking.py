@@ -1,6 +1,6 @@
 """From a step's logits to its result: what the device picks, and what is left to the host."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping
 from numbers import Integral
 
 from torch import Tensor
@@ -11,6 +11,7 @@ from .request import Sample
 from .sampling import NOT_NUMBERS
 from .step import Chunk, Output, StepResult
 
+SamplerOf = Callable[[int, int], Sample]  # given a request_id, and which of its chunk's picks
 Path = tuple[list[int], list[int]]  # the nodes of a chunk that were kept, and the new tokens
 
 
@@ -21,33 +22,38 @@ class Picker:
     """
 
     def __init__(
-        self, chunks: list[Chunk], logits: Tensor, samplers: Mapping[int, Sequence[Sample]],
+        self, chunks: list[Chunk], logits: Tensor, sampler_of: SamplerOf | None,
         stop_tokens: Container[int],
     ) -> None:  # fmt: skip
         self.chunks, self.logits, self.stop_tokens = chunks, logits, stop_tokens
         self.rows: list[int] = []
         self.samplings: list[Sampling] = []
         self.tokens: list[int] = []
-        self._samplers, self._firsts, end = samplers, {}, 0
+        self.places: dict[int, int] = {}  # of each request's first, among the tokens
+        self._sampler_of, self._ends, end = sampler_of, {}, 0  # where each one's logits end
         for chunk in chunks:
             end += chunk.num_logits
-            levels = depths(chunk)
-            self._firsts[chunk.request_id] = len(self.rows), end - len(levels)
+            self.places[chunk.request_id], self._ends[chunk.request_id] = len(self.rows), end
+            if chunk.parents:
+                self.rows += range(end - len(chunk.parents), end)
+                self.samplings += [chunk.picks[0].samplings[depth] for depth in depths(chunk)]
+                continue
             for pick in chunk.picks:
-                self.rows += range(end - len(levels), end)
-                self.samplings += [pick.samplings[depth] for depth in levels]
+                self.rows.append(end - 1)
+                self.samplings.append(pick.samplings[0])
 
     def logits_at(self, chunk: Chunk, node: int) -> Tensor:
-        return self.logits[self._firsts[chunk.request_id][1] + node]
+        return self.logits[self._ends[chunk.request_id] - (len(chunk.parents) or 1) + node]
 
     def choose(self, chunk: Chunk, node: int = 0, pick: int = 0) -> int:
         """Return the token after a node, or raise what the request is to fail with."""
         if not chunk.picks[pick].on_host:
-            if (token := self.tokens[self._firsts[chunk.request_id][0] + pick + node]) < 0:
+            if (token := self.tokens[self.places[chunk.request_id] + pick + node]) < 0:
                 raise ValueError(NOT_NUMBERS)
             return token
         logits = self.logits_at(chunk, node).clone()  # it may change them, and forks share them
-        given = self._samplers[chunk.request_id][pick](logits)
+        assert self._sampler_of is not None, "a Python sampler is not part of a Step"
+        given = self._sampler_of(chunk.request_id, pick)(logits)
         number = given.item() if isinstance(given, Tensor) and given.numel() == 1 else given
         if not isinstance(number, Integral) or not 0 <= int(number) < len(logits):
             raise ValueError(
@@ -59,10 +65,11 @@ class Picker:
         """`verified` has what came of each draft tree. Every other pick takes one token."""
         result = StepResult({}, {})
         for chunk in self.chunks:
-            outcome, picks = verified.get(chunk.request_id), range(len(chunk.picks))
-            result.outputs[chunk.request_id] = [self._output(chunk, i, outcome) for i in picks]
+            outputs = result.outputs[chunk.request_id] = []
+            for pick in range(len(chunk.picks)):
+                outputs.append(self._output(chunk, pick, verified.get(chunk.request_id)))
             if chunk.targets:
-                end = self._firsts[chunk.request_id][1] + 1
+                end = self._ends[chunk.request_id]
                 logprobs = self.logits[end - chunk.num_logits : end].log_softmax(1)
                 chosen = logprobs[range(chunk.num_logits), list(chunk.targets)]
                 result.scores[chunk.request_id] = chosen.tolist()

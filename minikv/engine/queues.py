@@ -115,16 +115,16 @@ class RequestQueues:
 
     def emit(self, request: Request, tokens: Sequence[int]) -> None:
         """Give a request its next tokens. The cache must hold all before the last of them."""
-        stops = (i + 1 for i, token in enumerate(tokens) if token in self.stop_tokens)
-        tokens = tokens[
-            : min(next(stops, len(tokens)), request.remaining + request.num_placeholders)
-        ]
-        request.times += [self.clock()] * len(tokens)
-        request.ids += tokens  # this is the commit: all else can be worked out from it
-        del request.logprobs[len(request.times) :], request.top_logprobs[len(request.times) :]
+        now, reason = self.clock(), None
+        for token in tokens:
+            request.times.append(now)
+            request.ids.append(token)  # this is the commit: all else can be worked out from it
+            if reason := self._reason_to_end(request):
+                break
         if request.state == "running":
             request.num_computed_tokens = len(request.ids) - 1
-        if reason := self._reason_to_end(request):
+        if reason:
+            del request.logprobs[len(request.times) :], request.top_logprobs[len(request.times) :]
             self.end(request, reason)
         elif request.prefilling and request.state == "running":
             request.prefilling = False
@@ -145,7 +145,8 @@ class RequestQueues:
             if reason := request.finish_reason or self._reason_to_end(request):
                 request.state, request.finish_reason = STATES.get(reason, "finished"), reason
             elif request.row in table.pages and request.state == "running":
-                computed = min(request.num_computed_tokens, table.seq_lens[request.row])
+                # Its last token must be fed again, since the logits after it are lost.
+                computed = min(request.num_computed_tokens, len(request.ids) - 1)
                 request.num_computed_tokens = computed - computed % table.page_size
                 lengths[request.row] = request.num_computed_tokens
                 continue

@@ -72,7 +72,7 @@ class Request:
 
     def next_draws(self, count: int) -> list[float]:
         """Return the next tokens' random numbers. A step that is taken again gets the same ones."""
-        first = self.max_new_tokens - self.remaining
+        first = len(self.ids) - self.prompt_len + self.num_placeholders
         while len(self.draws) < first + count:
             assert isinstance(self.sampler, Sampler)
             self.draws.append(self.sampler.draw())

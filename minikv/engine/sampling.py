@@ -32,17 +32,25 @@ class Sampler:
         if top_k is not None and not (isinstance(top_k, int | Integral) and top_k >= 0):
             raise ValueError(f"top_k must be a whole number, or 0 or None for all, not {top_k!r}.")
         self.temperature, self.top_p, self.top_k = float(temperature), float(top_p), int(top_k or 0)
-        self.generator = torch.Generator()  # on the host, so a seed means the same on any device
-        self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
-        self.unused: list[float] = []  # numbers that were drawn ahead, for tokens that never came
+        self._generator = torch.Generator()  # on the host, so a seed means the same on any device
+        self._generator.manual_seed(self._generator.seed() if seed is None else int(seed))
+        self.unused: list[float] = []  # numbers that were drawn ahead, and that come next
+
+    @property
+    def generator(self) -> torch.Generator:
+        """The source of its numbers, which may be seeded again or replaced."""
+        self.unused.clear()
+        return self._generator
+
+    @generator.setter
+    def generator(self, generator: torch.Generator) -> None:
+        self._generator, self.unused = generator, []
 
     def draw(self) -> float:
         """Return the next uniform number. Each token takes one, unless the sampler is greedy."""
-        if not self.temperature:
-            return 0.0
-        if self.unused:
-            return self.unused.pop(0)
-        return float(torch.rand((), dtype=torch.float64, generator=self.generator, device="cpu"))
+        if self.temperature and not self.unused:  # many cost no more than one
+            self.unused = torch.rand(32, dtype=torch.float64, generator=self._generator).tolist()
+        return self.unused.pop(0) if self.temperature else 0.0
 
     def sampling(self, draw: float) -> Sampling:
         return Sampling(self.temperature, self.top_k, self.top_p, draw)

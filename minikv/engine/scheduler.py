@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Container, Iterator
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from ..cache import CachingTable, PoolFullError
@@ -13,13 +13,14 @@ from ..kernels.sampling.reference import Sampling
 from ..kernels.views import ceil_div
 from ..parts import Parts
 from .queues import RequestQueues
-from .request import Request
+from .request import Request, Sample
 from .sampling import Sampler
-from .step import Chunk, Output, Pick, Step, StepResult
+from .step import PLACEHOLDER, Chunk, Output, Pick, Step, StepResult
 from .ticks import Tick, make_tick
 
 TOKEN_BUDGET = 512
 MAX_RUNNING = 256
+GREEDY = Sampling()
 
 
 class Scheduler(RequestQueues):
@@ -47,7 +48,6 @@ class Scheduler(RequestQueues):
         self.token_budget, self.parts = int(token_budget), parts or Parts()
         self.ticks: list[Tick] = []
         self._record, self._speculator = record, speculator
-        self._places: dict[int, int] = {}  # of each request's token among those the last step picks
 
     def schedule(self, ahead: bool = False) -> Step:
         """Decide the next step, and give it its pages.
@@ -56,9 +56,7 @@ class Scheduler(RequestQueues):
         placeholders. If someone would have to be preempted, the step is empty instead.
         """
         table, nothing = self.table, Step([], [], Moves({}, {}))
-        if ahead and self.claimed() > table.available:
-            return nothing
-        plan = self.plan()
+        plan = self.plan(preempt=not ahead)
         starts, room = {r: table.seq_lens[r.row] for r in plan}, self._room_for_drafts(plan)
         while True:
             try:
@@ -75,8 +73,6 @@ class Scheduler(RequestQueues):
                     self._waiting.appendleft(youngest)
                 room = {}
         chunks = [self._chunk(r, starts[r], n, r in room) for r, n in plan.items()]
-        picking = [chunk.request_id for chunk in chunks if chunk.picks]
-        self._places = {number: place for place, number in enumerate(picking)}
         saves, loads = table.connector.moves
         return Step(chunks, copies, Moves(saves.copy(), loads.copy()), self.stop_tokens)
 
@@ -91,46 +87,55 @@ class Scheduler(RequestQueues):
             if not chunk.picks:
                 request.num_computed_tokens = chunk.end
                 continue
-            own, *others = result.outputs[chunk.request_id]
+            outputs = result.outputs[chunk.request_id]
             if chunk.context:  # the room for drafts is given back
-                self.table.truncate(request.row, chunk.start + len(own.tokens))
-            forks = request.unborn[: len(others)]
-            if forks:
+                self.table.truncate(request.row, chunk.start + len(outputs[0].tokens))
+            request.num_placeholders -= 1
+            family = [request, *request.unborn]
+            if request.unborn:
                 request.num_computed_tokens = chunk.end
                 self._publish(request)
-            for fork in forks:
-                self._bear(request, fork)
-            request.num_placeholders -= 1
-            for each, output in zip([request, *forks], [own, *others], strict=True):
+                for fork in family[1:]:
+                    self._bear(request, fork)
+            for each, output in zip(family, outputs, strict=True):
                 self._take(each, output)
-                served.append(each)
+            served += family
         return served
+
+    def sampler_of(self, request_id: int, pick: int) -> Sample:
+        """Return the sampler behind one of a chunk's picks."""
+        request = self.requests[request_id]
+        return (request.unborn[pick - 1] if pick else request).sampler
 
     def pending(self, request: Request) -> int:
         """Return how many of a running request's tokens have no place in the cache yet."""
         known = len(request.ids) + request.num_placeholders
-        return known - self.table.seq_lens[request.row] if request.remaining else 0
+        if known == request.prompt_len + request.max_new_tokens:  # the last is never fed
+            return 0
+        return known - self.table.seq_lens[request.row]
 
     def claimed(self) -> int:
         """Return the new pages that the running requests need, up to their next tokens."""
-        return self._pages_for(self.running)
+        return self._pages_for(self._pending(self.running))
 
-    def plan(self) -> dict[Request, int]:
+    def plan(self, preempt: bool = True) -> dict[Request, int]:
         """Preempt or admit, and return how many tokens each request is to feed."""
-        needed, preempted = self.claimed(), deque[Request]()
+        pending, preempted = self._pending(self.running), deque[Request]()
+        if (needed := self._pages_for(pending)) > self.table.available and not preempt:
+            return {}
 
         def free(request: Request) -> None:
             nonlocal needed
-            needed -= self._pages_for([request])
+            needed -= self._pages_for({request: pending.pop(request, 0)})
             self._preempt(request)
 
         self.parts.make_room(self.running, preempted, lambda: needed <= self.table.available, free)
         self._waiting.extendleft(reversed(preempted))
-        if not preempted or not self.running:  # a preemption bars admission
-            self._admit(self.table.available - needed)
+        if self._waiting and (not preempted or not self.running):  # a preemption bars admission
+            budget = self.token_budget - sum(pending.values())
+            pending |= self._pending(self._admit(budget, self.table.available - needed))
         if self.busy and not self.running:
             raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")
-        pending = {request: n for request in self.running if (n := self.pending(request))}
         counts = self.parts.share_budget(list(pending.values()), self.token_budget)
         plan = {request: n for request, n in zip(pending, counts, strict=True) if n}
         if self._record:
@@ -138,28 +143,29 @@ class Scheduler(RequestQueues):
             self.ticks.append(make_tick(self.table, plan, self.running, [*self.waiting], out))
         return plan
 
-    def _pages_for(self, requests: list[Request]) -> int:
-        table, pending = self.table, {r.row: n for r in requests if (n := self.pending(r))}
-        seq_lens = [table.seq_lens[row] for row in pending]
-        growth = self.parts.pages_needed(seq_lens, list(pending.values()), table.page_size)
-        return growth + table.copies_needed(pending)
+    def _pending(self, requests: list[Request]) -> dict[Request, int]:
+        return {request: count for request in requests if (count := self.pending(request))}
 
-    def _admit(self, free_pages: int) -> None:
-        budget = self.token_budget - sum(map(self.pending, self.running))
+    def _pages_for(self, pending: dict[Request, int]) -> int:
+        table, rows = self.table, [request.row for request in pending]
+        seq_lens = [table.seq_lens[row] for row in rows]
+        growth = self.parts.pages_needed(seq_lens, list(pending.values()), table.page_size)
+        return growth + table.copies_needed(rows)
+
+    def _admit(self, budget: int, free_pages: int) -> list[Request]:
+        table, before = self.table, len(self.running)
         for _ in range(self.parts.count_admitted(self._candidates(), budget, free_pages)):
             while (request := self._waiting.popleft()).done:
                 pass
-            tokens = self._reusable(request)
+            request.row = table.start(self._reusable(request))
             # Pages that come from the host count as computed only once a step has loaded them.
-            request.num_computed_tokens = self.table.tree.peek(tokens)[0] * self.table.page_size
-            request.row, request.state, request.prefilling = (
-                self.table.start(tokens),
-                "running",
-                True,
-            )
+            here = sum(page not in table.connector.moves.loads for page in table.pages[request.row])
+            request.num_computed_tokens = here * table.page_size
+            request.state, request.prefilling = "running", True
             if not request.times and not request.preemptions:
-                request.reused = self.table.seq_lens[request.row]
+                request.reused = table.seq_lens[request.row]
             self._running.append(request)
+        return self._running[before:]
 
     def _candidates(self) -> Iterator[tuple[int, int]]:
         """A cached page costs nothing if it is in use. An idle one can no longer be evicted."""
@@ -193,10 +199,10 @@ class Scheduler(RequestQueues):
 
     def _chunk(self, request: Request, start: int, count: int, drafting: bool) -> Chunk:
         ids, end, picks = request.ids, start + count, []
-        tokens = ids[start:end] or [~self._places[request.number]]
+        tokens = ids[start:end] or [PLACEHOLDER]
         if end == len(ids) + request.num_placeholders:
             depth = self._speculator.drafter.steps + 1 if drafting else 1
-            picks = [_pick(each, depth) for each in (request, *request.unborn)]
+            picks = list(map(_pick, (request, *request.unborn), repeat(depth)))
             request.num_placeholders += 1
         # A scored prompt's last token has no successor, so it is given itself.
         targets = [] if request.scores is None else (ids[start + 1 : end + 1] + ids[-1:])[:count]
@@ -209,14 +215,15 @@ class Scheduler(RequestQueues):
         if output.error is not None:
             request.error = output.error
             self.end(request, "error")
-        else:
+            return
+        if output.logprobs:
             request.logprobs += output.logprobs
             request.top_logprobs += output.top_logprobs
-            self.emit(request, output.tokens)
+        self.emit(request, output.tokens)
 
 
 def _pick(request: Request, depth: int) -> Pick:
-    if type(sampler := request.sampler) is not Sampler:
-        return Pick([Sampling()] * depth, request.remaining, request.num_logprobs, on_host=True)
-    samplings = list(map(sampler.sampling, request.next_draws(depth)))
-    return Pick(samplings, request.remaining, request.num_logprobs)
+    sampler, samplings = request.sampler, [GREEDY] * depth
+    if type(sampler) is Sampler and sampler.temperature:
+        samplings = list(map(sampler.sampling, request.next_draws(depth)))
+    return Pick(samplings, request.remaining, request.num_logprobs, type(sampler) is not Sampler)

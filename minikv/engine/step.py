@@ -6,6 +6,8 @@ from typing import NamedTuple
 from ..cache.connector import Moves
 from ..kernels.sampling.reference import Sampling
 
+PLACEHOLDER = -1
+
 
 class Pick(NamedTuple):
     """How one request's next tokens are chosen from a chunk's logits."""
@@ -20,7 +22,7 @@ class Chunk(NamedTuple):
     """The tokens that one request feeds in a step."""
 
     request_id: int
-    tokens: list[int]  # a placeholder, ~i, stands for the i-th token that the last step picked
+    tokens: list[int]  # [PLACEHOLDER] stands for the token that the last step is picking
     start: int  # the position of the first
     block_table: list[int]
     picks: Sequence[Pick] = ()  # none amid a prompt; after it its own, and one for each new fork
@@ -49,10 +51,11 @@ class Step(NamedTuple):
     @property
     def needs_host(self) -> bool:
         """Does picking its tokens take more than the device, so that the next step must wait?"""
-        picks = (pick for chunk in self.chunks for pick in chunk.picks)
         return any(
-            chunk.targets or chunk.context or chunk.picks[1:] for chunk in self.chunks
-        ) or any(pick.on_host or pick.num_logprobs is not None for pick in picks)
+            c.targets or c.context or len(c.picks) > 1
+            or (c.picks and (c.picks[0].on_host or c.picks[0].num_logprobs is not None))
+            for c in self.chunks
+        )  # fmt: skip
 
     def __str__(self) -> str:
         counts = map(len, (self.moves.saves, self.moves.loads, self.copies))

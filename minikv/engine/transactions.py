@@ -1,5 +1,6 @@
 """Changes that happen whole or not at all, one at a time."""
 
+import gc
 from collections.abc import Callable
 from threading import RLock
 from typing import TypeVar
@@ -26,19 +27,29 @@ class Transactions:
         with self.lock, torch.inference_mode(False):
             if self.open:
                 return change()
+            collecting = gc.isenabled()
             try:
+                # A step makes and drops thousands of objects. Counting those, Python would search
+                # its whole heap now and then, for as long as dozens of steps take.
+                gc.disable()
                 self.open = True
                 self._mend()  # in case that the last repair was interrupted too
                 self._repair = repair
                 result = change()
-                self._repair, self.open = None, False
+                self._repair = None
+                self._close(collecting)
                 return result
             except BaseException:
                 try:
                     self._mend()
                 finally:
-                    self.open = False
+                    self._close(collecting)
                 raise
+
+    def _close(self, collecting: bool) -> None:
+        self.open = False
+        if collecting:
+            gc.enable()
 
     def _mend(self) -> None:
         if self._repair is not None:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 Integers = Tensor | Sequence[int]
 
+WHOLE = (int, numpy.integer)
 MAX_REQUESTS = 65_535  # CUDA's limit on a grid's second and third axes
 ONE_PAGE = 2**30  # the page size of a dense tensor
 
@@ -147,7 +148,7 @@ def pad_rows(rows: Sequence[Sequence[int]]) -> Tensor:
 
 def check_positive(**counts: int) -> None:
     for name, value in counts.items():
-        if not isinstance(value, int | numpy.integer) or value < 1:
+        if not isinstance(value, WHOLE) or value < 1:
             raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
 
 

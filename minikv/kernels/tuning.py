@@ -11,6 +11,7 @@ from .runtime import INTERPRETED
 from .views import MIN_DOT, ceil_div, next_power_of_2, padded
 
 MAX_SPLITS = 64
+RESIDENT = 4  # decode programs on a multiprocessor: one full wave; a second would run half empty
 SHORTEST_SPLIT = 64 if INTERPRETED else 256  # tokens
 MAX_UNEVEN = 2048  # each program of an uneven batch reads the lengths of all its requests
 MAX_COPY_ROWS = 256  # one program holds a tile of this many rows in its registers
@@ -64,7 +65,7 @@ def decode_settings(q: Tensor, v_cache: Shaped, batch: Batch, fp8: bool = False)
     if INTERPRETED:  # its cost is per program and per tile, whatever their size
         settings, wanted = Settings(rows, 128), 2 * len(batch)
     else:
-        card, resident = card_of(q.device), 4  # one full wave; a second would run half empty
+        card, resident = card_of(q.device), RESIDENT
         tile, stages = 128 if width <= 64 else 64, 3 if group > 1 else 2
         settings = _fit(Settings(rows, tile, stages=stages), q, v_cache, card)
         if fp8 and q.element_size() == 2 and rows * width <= 2048:
@@ -77,6 +78,15 @@ def decode_settings(q: Tensor, v_cache: Shaped, batch: Batch, fp8: bool = False)
     if outlier and 1 < len(batch) <= MAX_UNEVEN and len(batch) * batch.max_seq_len < 2**31:
         return settings._replace(splits=max(wanted, 1), uneven=True)
     return settings._replace(splits=_splits(wanted // len(batch), batch.max_seq_len))
+
+
+def needs_no_splits(seq_lens: list[int], kv_heads: int, device: torch.device) -> bool:
+    """Do these requests nearly fill the card unsplit, with none that would finish alone?"""
+    if device.type != "cuda":
+        return False
+    wanted = RESIDENT * card_of(device).multiprocessors / kv_heads
+    share = sum(seq_lens) / min(wanted, len(seq_lens))
+    return len(seq_lens) >= 0.75 * wanted and max(seq_lens) <= 1.5 * share
 
 
 def extend_settings(q: Tensor, v_cache: Shaped, batch: Batch) -> Settings:

@@ -69,7 +69,7 @@ class StreamedAttention(AttentionBackend):
         used = torch.arange(tables.shape[1]) * batch.page_size < batch.seq_lens.cpu()[:, None]
         pages, renumbered = tables.where(used, tables[used][0]).long().unique(return_inverse=True)
         batch = replace(batch, block_table=renumbered.to(batch.block_table), page_end=len(pages))
-        local, options = self._scratch(spec, len(pages), batch.page_size), self._options
+        local, options = self._scratch(spec, len(pages), batch.page_size), self.options
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             self.pipeline.flush()
@@ -88,10 +88,6 @@ class StreamedAttention(AttentionBackend):
         slots = (torch.as_tensor(each).cpu() for each in (targets, sources))
         self.pool.copy(next(slots), next(slots), names, backend="torch")
 
-    @property
-    def _options(self) -> dict[str, Any]:
-        return {"parts": self.parts, "backend": self.backend}
-
     def _scratch(self, spec: CacheSpec, num_pages: int, page_size: int) -> Pool:
         return Pool(num_pages, page_size, spec._replace(layers=1).buffers, self.streams.device)
 
@@ -105,7 +101,7 @@ class StreamedAttention(AttentionBackend):
         rest = pipeline.pieces(chunk.block_table, chunk.start + 1, guesses)
         counts, mask = [piece.tokens for piece in rest], self.tree_mask(chunk.parents)[1:, 1:]
         batch = make_batch([[0]], [guesses], guesses, [guesses], device=self.streams.device)
-        caches, options = self._scratch(spec, 1, guesses).kv(0, spec.prefix), self._options
+        caches, options = self._scratch(spec, 1, guesses).kv(0, spec.prefix), self.options
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             kv_heads = k.shape[1]  # the nodes go as further query heads of the root

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from minikv.cache import Buffer, Pool
-from minikv.cache.pool import kv_bytes_per_token
 from minikv.cache.memory import host_bytes
+from minikv.cache.pool import kv_bytes_per_token
 from tests.oracle import DTYPES, refused
 
 KEYS = Buffer(2, (3, 8), torch.float16)

@@ -28,7 +28,7 @@ def test_a_changing_batch_gets_the_logits_of_eager_steps(device):
     ):
         replayed, eager = (e.step({r: [token + r] for r in requests}) for e in engines)
         torch.testing.assert_close(replayed, eager, rtol=1e-4, atol=1e-4)
-    assert {size for _, size in graphs_of(engines[0])} == {4, 1}
+    assert {size for _, size, _ in graphs_of(engines[0])} == {4, 1}
     assert not graphs_of(engines[1])
 
 
@@ -41,7 +41,7 @@ def test_serving_with_drafts_is_unchanged(kind, device):
     server.run()
     plain = Engine(target, 24, 4, graphs=False)
     assert [r.tokens for r in requests] == [list(plain.generate(p, 6)) for p in PROMPTS]
-    assert {spec.prefix for spec, _ in graphs_of(engine)} == {"", "draft_"}
+    assert {spec.prefix for spec, *_ in graphs_of(engine)} == {"", "draft_"}
 
 
 def test_a_replay_does_not_overwrite_earlier_logits(device):

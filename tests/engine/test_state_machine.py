@@ -117,8 +117,11 @@ class Machine:
                     rule()
                 self.seen["interrupts"] += bool(press.where)
             self.audit()
-        self.server.run()
+        for _ in range(1000):
+            if self.server.busy:
+                self.server.step()
         self.audit()
+        assert not self.server.busy, "it is stuck"
         assert not self.table.pages and self.table.available == self.table.num_pages
         self.engine.reset_prefix_cache()
         assert sorted(self.table.allocator.free_pages()) == list(range(self.table.num_pages))

@@ -14,8 +14,8 @@ from ...kernels.drafts.launch import assign_draft_slots
 from ...kernels.sampling.reference import draw_token, token_odds
 from ...models.llama import Llama
 from ...parts import Parts
-from ..runner import Runner
-from ..step import Chunk
+from ..runner import Picked, Runner
+from ..step import PLACEHOLDER, Chunk
 from .speculator import Tree
 
 MAX_NODES = 256
@@ -68,14 +68,14 @@ class Draft:
             return 0
         return parts.branch_layout(seq_len, self.branches, self.steps - 1, page_size)[1]
 
-    def feed(self, runner: Runner, chunks: list[Chunk], known: Tensor | None = None) -> Tensor:
+    def feed(self, runner: Runner, chunks: list[Chunk], picked: Picked | None = None) -> Tensor:
         """Return each chunk's last logits. Outside a round, both models have read every token.
 
         Its embedding may have other padding rows than the model's. That can only spoil a guess.
         """
         last, size = self.model.config.vocab_size - 1, runner.model.config.vocab_size
         chunks = [c._replace(tokens=[min(t, last) for t in c.tokens], targets=()) for c in chunks]
-        return runner.forward(chunks, known, self.model, self.specs[0])[:, :size]
+        return runner.forward(chunks, picked, self.model, self.specs[0])[:, :size]
 
     def propose(self, runner: Runner, chunks: list[Chunk]) -> list[Tree]:
         logits = self.feed(runner, chunks)
@@ -92,10 +92,10 @@ class Draft:
         for step in range(self.steps):
             if step:  # to the runner, every branch is a request of its own
                 branches = [
-                    Chunk(root.request_id, [~row], root.start + step, table)
+                    Chunk(row, [PLACEHOLDER], root.start + step, table)
                     for row, (root, table) in enumerate(zip(owners, tables, strict=True))
                 ]
-                logits = self.feed(runner, branches, known=tokens)
+                logits = self.feed(runner, branches, (tokens, range(len(tokens))))
                 tokens = logits.argmax(dim=1)
             for row, root in enumerate(owners):
                 if (

@@ -9,6 +9,7 @@ from torch import Tensor
 from ...parts import KernelParts
 from ..batch import Batch
 from ..caches import Cache, Fp8Cache, load_step, readable
+from ..recording import launch
 from ..runtime import INTERPRETED, choose_backend, launching, widen
 from ..tuning import decode_settings, extend_settings, tree_settings
 from ..views import ceil_div, packed, padded, requests
@@ -20,7 +21,7 @@ from .splits import Partials
 
 
 def attend(
-    launch: Callable[..., None],
+    launcher: Callable[..., None],
     q: Tensor,
     k_cache: Cache,
     v_cache: Cache,
@@ -29,7 +30,7 @@ def attend(
     parts: KernelParts,
     backend: str | None,
 ) -> Attention:
-    """Make the outputs of checked arguments, and have `launch` or the torch twin fill them."""
+    """Make the outputs of checked arguments, and have `launcher` or the torch twin fill them."""
     tokens, heads, _ = q.shape
     kv_heads, width = v_cache.shape[2:]
     if heads % kv_heads:
@@ -49,7 +50,7 @@ def attend(
         attention_twin(q, k_cache, v_cache, batch, out, lse, scoring, parts)
     elif batch.num_queries:
         with launching(q):
-            launch(q, k_cache, v_cache, batch, out, lse, scoring, parts)
+            launcher(q, k_cache, v_cache, batch, out, lse, scoring, parts)
     return out.to(dtype), lse
 
 
@@ -72,7 +73,9 @@ def launch_decode(
     partials = Partials(out, lse, settings, batch.num_queries, batch if settings.uneven else None)
 
     row_tiles = ceil_div(group, settings.rows)
-    decode_kernel[kv_heads * row_tiles, partials.splits, 1 if settings.uneven else len(batch)](
+    launch(
+        decode_kernel,
+        (kv_heads * row_tiles, partials.splits, 1 if settings.uneven else len(batch)),
         packed(q),
         readable(k_cache, batch.page_size, q.dtype),
         readable(v_cache, batch.page_size, q.dtype),
@@ -117,7 +120,9 @@ def launch_extend(
         return launch_hopper(q, (k_cache, v_cache), batch, out, lse, scoring.scale, parts)
     partials = Partials(out, lse, settings, batch.num_queries)
     row_tiles = ceil_div(batch.max_query_len * group, settings.rows)
-    extend_kernel[row_tiles * kv_heads, len(batch), settings.splits](
+    launch(
+        extend_kernel,
+        (row_tiles * kv_heads, len(batch), settings.splits),
         packed(q),
         readable(k_cache, batch.page_size, q.dtype),
         readable(v_cache, batch.page_size, q.dtype),

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch
+from ..recording import launch
 from ..runtime import tl, triton
 from ..tuning import MAX_SPLITS, SHORTEST_SPLIT, Settings
 from ..views import Packed, Requests, constant, packed, padded, requests
@@ -145,7 +146,9 @@ class Partials:
     def merge(self, parts: Any) -> None:
         (out, lse), batch = self._final, self._batch
         if self.splits > 1:
-            merge_splits_kernel[len(out if batch is None else batch), out.shape[1]](
+            launch(
+                merge_splits_kernel,
+                (len(out if batch is None else batch), out.shape[1]),
                 packed(self.out),
                 self.lse,
                 packed(out),

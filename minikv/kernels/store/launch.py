@@ -8,6 +8,7 @@ from torch import Tensor
 from ...parts import DEFAULT_PARTS, KernelParts
 from ..batch import Batch
 from ..caches import Cache, Fp8Cache
+from ..recording import launch
 from ..runtime import choose_backend, launching
 from ..tuning import fill_tile
 from ..validate import cache_axes, check_device, check_new, check_tensors, require_tensor
@@ -100,7 +101,9 @@ def launch_fill(
     k: Tensor, v: Tensor, k_cache: Tensor, v_cache: Tensor, batch: Batch, parts: Any
 ) -> None:
     tile = fill_tile(batch.max_query_len)
-    fill_both[ceil_div(batch.max_query_len, tile), k.shape[1], len(batch)](
+    launch(
+        fill_both,
+        (ceil_div(batch.max_query_len, tile), k.shape[1], len(batch)),
         packed(k),
         packed(v),
         paged(k_cache, batch.page_size),
