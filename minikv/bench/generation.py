@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -50,7 +51,7 @@ def engine_rows(device: torch.device) -> Iterator[Row]:
 def cpu_rows(_: torch.device) -> Iterator[Row]:
     from transformers import AutoModelForCausalLM
 
-    cpu, threads = torch.device("cpu"), torch.get_num_threads()
+    cpu = torch.device("cpu")
     try:
         folder = find_model(DEFAULT_MODEL, download=False)
         rival = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
@@ -59,13 +60,20 @@ def cpu_rows(_: torch.device) -> Iterator[Row]:
         name, (rival, model) = "SmolLM2-135M's shape with random weights", random_pair(SMOLLM2, cpu)
     prompt = torch.randint(100, 10_000, [32], generator=torch.Generator().manual_seed(0)).tolist()
     job = Job(f"{name}, 32 + 32 tokens", [prompt], [32])
-    torch.set_num_threads(2)
-    try:
+    with two_threads():
         peers = {"transformers generate": partial(rival_replies, rival, job)}
         rows = list(_rows("cpu", job, rival, model, peers))
+    yield from (row | {"machine": describe_machine(cpu)} for row in rows)
+
+
+@contextmanager
+def two_threads() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        yield
     finally:
         torch.set_num_threads(threads)
-    yield from (row | {"machine": describe_machine(cpu)} for row in rows)
 
 
 def jobs(vocab_size: int, shrink: int) -> tuple[Job, Job]:

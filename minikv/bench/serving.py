@@ -98,10 +98,10 @@ def make_job(load: Load, vocab_size: int, seed: int, shrink: int) -> Job:
 
 
 def least_bytes(job: Job, weights: int, per_token: int) -> int:
-    """Every step reads the weights, every decode its request's cache, and each key is written."""
+    """Every step reads the weights. A prompt is written once, and each decode touches all before."""
     steps = max(job.lengths)
     tokens = sum(
-        new * len(prompt) + new * (new + 1) // 2 - 1
+        new * len(prompt) + new * (new - 1) // 2
         for prompt, new in zip(job.prompts, job.lengths, strict=True)
     )
     return steps * weights + tokens * per_token

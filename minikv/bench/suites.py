@@ -17,6 +17,7 @@ from .roofline import attention_work
 from .scheduling import scheduler_rows
 from .serving import serving_rows
 from .sparse import sparse_rows
+from .speculation import speculation_rows
 from .timing import time_call
 from .transfer import transfer_rows
 from .workloads import SHAPES, Workload, make_workload
@@ -106,6 +107,7 @@ SUITES: dict[str, Callable[[torch.device], Iterator[Row]]] = {
     "serving": serving_rows,
     "engine": engine_rows,
     "cpu": cpu_rows,
+    "speculation": speculation_rows,
     "offload": offload_rows,
     "scheduler": scheduler_rows,
 }

@@ -1,8 +1,6 @@
 """The commands and their flags. Each imports its code when it runs: torch alone takes seconds."""
 
-import os
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +8,9 @@ import typer
 from typer import Argument, Option
 
 from .console import results
+from .model_commands import chat, generate
 
 WORK = Path("work")
-MAX_PAGE_SIZE = 65_536  # the pool holds at least one page, so a stray digit could fill the memory
-MAX_RING_SIZE = 24  # torch has 32 streams, and deals out the same ones again after that
 
 app = typer.Typer(
     help="A course on the KV cache of LLM engines, and the small engine that it builds.",
@@ -31,16 +28,6 @@ Timeout = Annotated[float, Option(metavar="SECONDS", help="The limit for one run
 Seed = Annotated[int, Option(metavar="N", min=0, max=2**63 - 1, help="Draw the inputs from N.")]
 GRADING_TIMEOUT = 60.0
 GRADING_SEED = 1  # a notebook's check uses 0
-
-
-class KvDtype(StrEnum):
-    FP8 = "fp8"
-
-
-class Dtype(StrEnum):
-    FLOAT32 = "float32"
-    FLOAT16 = "float16"
-    BFLOAT16 = "bfloat16"
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
@@ -97,74 +84,8 @@ def doctor(
     raise typer.Exit(int(State.BROKEN in states))
 
 
-@app.command()
-def generate(
-    prompt: Annotated[str | None, Argument(metavar="PROMPT", help="The text to continue.")] = None,
-    prompt_file: Annotated[
-        Path | None, Option(metavar="FILE", help="Read the prompt from a UTF-8 file; - is stdin.")
-    ] = None,
-    model: Annotated[
-        str, Option(metavar="NAME_OR_DIR", help="A Hugging Face name, a folder, or tiny-random.")
-    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
-    max_new_tokens: Annotated[int, Option(metavar="N", min=1, help="Stop after N tokens.")] = 64,
-    chat: Annotated[bool, Option("--chat", help="Treat PROMPT as a user's turn.")] = False,
-    mine: Annotated[
-        Path | None, Option(metavar="DIR", help="Run on the answers in DIR that pass.")
-    ] = None,
-    temperature: Annotated[float, Option(metavar="T", help="0 is greedy.")] = 0.0,
-    top_p: Annotated[
-        float, Option(metavar="P", help="Draw from the likeliest tokens that add up to P.")
-    ] = 1.0,
-    seed: Annotated[int | None, Option(metavar="N", help="Make the draws repeatable.")] = None,
-    page_size: Annotated[
-        int, Option(metavar="N", min=1, max=MAX_PAGE_SIZE, help="Tokens in a page.")
-    ] = 16,
-    device: Annotated[
-        str | None, Option(metavar="cpu|cuda[:N]", help="Default: the GPU, if there is one.")
-    ] = None,
-    dtype: Annotated[
-        Dtype | None, Option(help="Default: float32 on a CPU, 16 bits on a GPU.")
-    ] = None,
-    kv_dtype: Annotated[
-        KvDtype | None, Option(help="Keep keys and values in 8 bits. Default: the model's dtype.")
-    ] = None,
-    offload: Annotated[bool, Option("--offload", help="Keep the cache in host memory.")] = False,
-    block_size: Annotated[
-        int | None,
-        Option(
-            metavar="N", min=1, max=MAX_PAGE_SIZE, help="With --offload: tokens in a block (1024)."
-        ),
-    ] = None,
-    ring_size: Annotated[
-        int | None,
-        Option(metavar="N", max=MAX_RING_SIZE, help="With --offload: blocks on the device (3)."),
-    ] = None,
-    draft_model: Annotated[
-        str | None, Option(metavar="NAME_OR_DIR", help="Speculate with this smaller model.")
-    ] = None,
-    draft_branches: Annotated[
-        int | None, Option(metavar="N", min=1, help="With --draft-model: branches of the tree (2).")
-    ] = None,
-    draft_steps: Annotated[
-        int | None, Option(metavar="N", min=1, help="With --draft-model: tokens in a branch (3).")
-    ] = None,
-) -> None:
-    """Continue a prompt with a model on the paged cache.
-
-    The continuation goes to stdout, and everything else to stderr.
-    """
-    if device == "cpu" and "triton" not in sys.modules:
-        # Beside a GPU the interpreter is off, and Triton reads this only on its first import.
-        os.environ.setdefault("TRITON_INTERPRET", "1")
-    from .generate import Request, choose_draft, choose_offload, run
-    from .prompts import read_prompt
-
-    settings = choose_offload(offload, block_size=block_size, ring_size=ring_size)
-    draft = choose_draft(draft_model, draft_branches=draft_branches, draft_steps=draft_steps)
-    request = Request(
-        read_prompt(prompt, prompt_file), max_new_tokens, chat, temperature, top_p, seed
-    )
-    run(request, model, mine, page_size, device, dtype, settings, draft, kv_dtype)
+app.command()(generate)
+app.command()(chat)
 
 
 @app.command()
@@ -202,8 +123,8 @@ def bench(
 ) -> None:
     """Check the kernels, then time them beside their peers.
 
-    The suites are fill, decode, extend, copy, fp8, sparse, transfer, engine, cpu, offload and
-    scheduler. With none named, all run.
+    The suites are fill, decode, extend, copy, fp8, sparse, transfer, serving, engine, cpu,
+    speculation, offload and scheduler. With none named, all run.
     """
     from .bench import run
 

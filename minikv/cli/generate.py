@@ -8,8 +8,9 @@ from typing import Any, NamedTuple, TextIO
 
 import torch
 
-from ..engine import LLM, Engine, Generation, Offload, OffloadedEngine, Sampler
+from ..engine import LLM, Engine, Generation, NgramDraft, Offload, OffloadedEngine, Sampler
 from ..engine.llm import make_engine
+from ..engine.text import stop_strings
 from ..kernels.runtime import INTERPRETED, NO_E4M3, has_e4m3
 from ..kernels.views import ceil_div
 from .console import count, note, waiting
@@ -23,7 +24,9 @@ class Request(NamedTuple):
     chat: bool
     temperature: float
     top_p: float
+    top_k: int | None
     seed: int | None
+    stop: list[str] | None
 
 
 def run(
@@ -37,24 +40,15 @@ def run(
     draft: dict[str, Any],
     kv_dtype: str | None,
 ) -> None:
-    # What can be refused without the model is refused first, so that it costs no download.
-    Sampler(request.temperature, request.top_p, request.seed)
-    if device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
-        raise ValueError(f"--device must be cpu, cuda or cuda:N, not {device!r}.")
-    if offload and (draft or kv_dtype):
-        flag = "--draft-model" if draft else "--kv-dtype"
-        raise ValueError(f"{flag} cannot be used together with --offload.")
     if mine is not None:
         from .work import blaming_answers, choose_parts, open_folder
 
         folder = open_folder(mine)
 
-    waiting(f"Loading {model} ...")
-    torch_dtype = getattr(torch, dtype) if dtype else None
-    llm = LLM(model, device=device, dtype=torch_dtype, page_size=page_size, cache_tokens=1, **draft)
-    tokens = _tokens_needed(llm, request)
+    llm = load(request, model, device, dtype, page_size=page_size, cache_tokens=1, **draft)
+    tokens = _tokens_needed(llm, request, offload.block_size if offload else page_size)
 
-    features = {"offload": offload, "drafts": draft, "fp8": kv_dtype}
+    features = {"offload": offload, "drafts": draft.get("draft_model"), "fp8": kv_dtype}
     out, uses = sys.stdout, {feature for feature, wanted in features.items() if wanted}
     # A print left in an answer must not end up in the continuation.
     with redirect_stdout(sys.stderr), blaming_answers() if mine else nullcontext():
@@ -63,10 +57,22 @@ def run(
             llm.model, tokens, page_size, offload,
             parts=parts, backend=backend, draft=llm.engine.draft, kv_dtype=kv_dtype,
         )  # fmt: skip
-        _introduce(llm)
+        introduce(llm)
         generation = llm.stream(**request._asdict())
         _stream(generation, out)
     _sum_up(generation, llm.engine)
+
+
+def load(
+    request: Request, model: str, device: str | None, dtype: str | None, **options: Any
+) -> LLM:
+    # What can be refused without the model is refused first, so that it costs no download.
+    Sampler(request.temperature, request.top_p, request.seed, request.top_k)
+    stop_strings(request.stop)
+    if device is not None and not re.fullmatch(r"cpu|cuda(:(0|[1-9][0-9]?))?", device):
+        raise ValueError(f"--device must be cpu, cuda or cuda:N, not {device!r}.")
+    waiting(f"Loading {model} ...")
+    return LLM(model, device=device, dtype=getattr(torch, dtype) if dtype else None, **options)
 
 
 def choose_offload(wanted: bool, **sizes: int | None) -> Offload | None:
@@ -74,8 +80,12 @@ def choose_offload(wanted: bool, **sizes: int | None) -> Offload | None:
     return Offload(**given) if wanted else None
 
 
-def choose_draft(model: str | None, **sizes: int | None) -> dict[str, Any]:
+def choose_draft(model: str | None, ngrams: bool, **sizes: Any) -> dict[str, Any]:
     given = _given(sizes, model is not None, "--draft-model")
+    if ngrams and model is not None:
+        raise ValueError("Give either --draft-model or --draft-ngrams, not both.")
+    if ngrams:
+        return {"drafter": NgramDraft()}
     return {} if model is None else {"draft_model": model, **given}
 
 
@@ -86,7 +96,7 @@ def _given(sizes: dict[str, int | None], wanted: bool, flag: str) -> dict[str, A
     return given
 
 
-def _tokens_needed(llm: LLM, request: Request) -> int:
+def _tokens_needed(llm: LLM, request: Request, page_size: int) -> int:
     """The pool serves one request, so only the model's context need limit its length."""
     given, context = len(llm.encode(request.prompt, chat=request.chat)), llm.engine.context
     length = given + request.max_new_tokens - 1  # the last token is never fed back
@@ -96,11 +106,11 @@ def _tokens_needed(llm: LLM, request: Request) -> int:
             f"exceed the model's context of {context:,}."
         )
     if (draft := llm.engine.draft) is not None:  # every branch may need pages of its own
-        length += draft.branches * (draft.steps + 2 * llm.engine.table.page_size)
+        length += draft.nodes + getattr(draft, "branches", 0) * 2 * page_size
     return max(length, 1)
 
 
-def _introduce(llm: LLM) -> None:
+def introduce(llm: LLM) -> None:
     dtype = str(llm.model.dtype).removeprefix("torch.")
     note(f"Model: {llm.name}, {dtype} on {llm.model.device}, {llm.engine.backend} back end.")
     if llm.engine.kv_dtype and not has_e4m3(llm.model.device):

@@ -17,6 +17,10 @@ def read_prompt(argument: str | None, file: Path | None) -> str:
         raise ValueError("Give a PROMPT, or --prompt-file FILE.")
     if not argument:
         raise ValueError("The prompt is empty.")
+    return as_text(argument)
+
+
+def as_text(argument: str) -> str:
     if not re.search("[\udc80-\udcff]", argument):
         return argument
     try:  # in the C locale, Python hands over each byte beyond ASCII as half a surrogate pair

@@ -91,7 +91,8 @@ def run_batch(
     finally:
         for request in stop_of:
             core.cancel(request)
-    texts = [watched[r].finish() if r in watched else reader(()).whole(r.tokens) for r in stop_of]
+    plain = reader(())
+    texts = [watched[r].finish() if r in watched else plain.whole(r.tokens) for r in stop_of]
     for index, request in enumerate(stop_of):
         if request.error is not None:
             warnings.warn(f"Text {index} is cut short: {request.error}", stacklevel=3)

@@ -24,6 +24,9 @@ class BlockTables:
     those are the lengths, and a page now and then.
     """
 
+    _whole: list[Tensor]  # the host's table, lengths and starts, and then the device's
+    _views: list[Tensor]  # the same, cut to the last batch's size
+
     def __init__(self, pool: Pool) -> None:
         self.page_size, self.num_pages, self.device = pool.page_size, pool.num_pages, pool.device
         self._allocate(MAX_GRAPH_REQUESTS, next_power_of_2(MIN_TOKENS // pool.page_size))
@@ -81,6 +84,6 @@ class BlockTables:
         host = torch.zeros(rows * (4 + columns), dtype=torch.int32, device="cpu")
         memory, sent = torch.zeros_like(host, device=self.device), host.numpy().copy()
         self.graphs: dict[Any, Graph] = {}  # they point into the memory, so they go with it
-        whole = views(host) + views(memory)  # `_views` are those cut to the last batch's size
+        whole = views(host) + views(memory)
         new = host.numpy(), memory, sent, whole, whole
         self._host, self._memory, self._sent, self._whole, self._views = new

@@ -24,13 +24,20 @@ T = TypeVar("T")
 class ByHand:
     """The part of `Engine` that works on requests which `engine.table.add()` has started."""
 
-    model: Llama
     draft: Any
     context: int
     specs: list[CacheSpec]
     table: CachingTable
     runner: Runner
     transactions: Transactions
+
+    @property
+    def model(self) -> Llama:
+        return self.runner.model
+
+    @model.setter
+    def model(self, model: Llama) -> None:
+        self.runner.model = model
 
     @property
     def parts(self) -> Parts:

@@ -62,7 +62,7 @@ class Engine(ByHand):
     ) -> None:
         check_settings(kv_dtype, offload, host_cache, attention=attention, eviction=eviction)
         check_positive(num_pages=num_pages, page_size=page_size)
-        self.model, self.draft, self.kv_dtype = model, draft, kv_dtype
+        self.draft, self.kv_dtype = draft, kv_dtype
         self.context, self.streams = model.config.context, streams_for(model.device, streams)
         self.backend = choose_backend(model.device, backend, kv_dtype == "fp8")
         compiled = self.backend == "triton" and not INTERPRETED

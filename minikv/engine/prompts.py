@@ -22,7 +22,7 @@ def encode(tokenizer: Any, name: str, prompt: Prompt, chat: bool) -> list[int]:
         if not chat:
             return tokenizer.encode(_checked(items), verbose=False)
         items = [{"role": "user", "content": items}]
-    if all(isinstance(item, int | Integral) for item in items):
+    if all(issubclass(kind, Integral) for kind in set(map(type, items))):
         if chat:
             raise ValueError("chat=True wraps text in a template, so it cannot apply to token ids.")
         return list(map(int, items))
@@ -42,7 +42,7 @@ def encode(tokenizer: Any, name: str, prompt: Prompt, chat: bool) -> list[int]:
             list(items), add_generation_prompt=True, tokenize=False
         )
     except Exception as error:  # a template is a program, and may raise anything
-        raise ModelError(f"The chat template of {name} failed: {error}") from None
+        raise ModelError(f"The chat template of {name} failed: {str(error).rstrip('.')}.") from None
     return tokenizer.encode(_checked(text), add_special_tokens=False, verbose=False)
 
 

@@ -43,15 +43,13 @@ class Detokenizer:
 
     def finish(self) -> str:
         """Return what was still held back."""
-        return "" if self.stopped else self._release(self._decode(self._tokens)) + self._held
+        last, self._tokens = self._decode(self._tokens), []
+        return "" if self.stopped else self._release(last) + self._held
 
     def whole(self, tokens: list[int]) -> str:
-        """Return all that `add` and `finish` would."""
-        if not self._stop:
-            text = self._decode([token for token in tokens if token not in self._stop_tokens])
-            if BROKEN not in text:
-                return text
-        return "".join(map(self.add, tokens)) + self.finish()
+        """Return all that `add` and `finish` would with no stop strings, but more quickly."""
+        text = self._decode([token for token in tokens if token not in self._stop_tokens])
+        return text if BROKEN not in text else "".join(map(self.add, tokens)) + self.finish()
 
     def _release(self, text: str) -> str:
         text = self._held + text

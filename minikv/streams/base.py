@@ -39,11 +39,13 @@ class Event:
     mark: Any = None
     after: frozenset[int] = frozenset()
     epoch: int = 0
+    in_graph: bool = False
 
     def synchronize(self) -> None:
         """Stop the host until this event has happened."""
         if self.streams is not None:
-            self.streams._synchronize(self.streams._current(self))
+            # A barrier would do too, but the host would then wait for every later graph as well.
+            self.streams._synchronize(self.streams._current(self) if self.in_graph else self)
 
 
 class Stream:
@@ -100,7 +102,8 @@ class Stream:
         """Return an event that happens when all that was queued here so far has finished."""
         self._enter()
         after = self._waits if self._last is None else self._waits | {self._last}
-        return Event(self._streams, self._streams._record(self), after, self._streams._epoch)
+        streams = self._streams
+        return Event(streams, streams._record(self), after, streams._epoch, streams._forked)
 
     def wait(self, event: Event) -> None:
         """Hold back all that is queued here from now on, until the event has happened."""
@@ -165,6 +168,7 @@ class Streams(ABC):
         # which stands in for every event of an earlier epoch.
         self._epoch, self._barrier = 0, Event()
         self._active: list[Stream] = []
+        self._forked = False  # inside a graph
 
     def stream(self, name: str) -> Stream:
         """Return a new stream. Its name labels its lane in a timeline."""
@@ -180,11 +184,13 @@ class Streams(ABC):
         """
 
         def forked() -> T:
-            self._fork()
             try:
+                self._forked = True
+                self._fork()
                 return action()
             finally:
                 self._join()
+                self._forked = False
 
         def between_barriers(step: Callable[[], Any]) -> Any:
             self._join()

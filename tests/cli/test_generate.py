@@ -109,7 +109,13 @@ def test_a_draft_model_changes_no_text_and_reports_what_was_accepted(minikv, ref
     assert (code, out) == (0, minikv(*words).out)
     assert "Drafts: 2.00 of 2 tokens accepted per step, over 3 steps" in err
     assert "only applies with --draft-model" in refusal(*words, "--draft-steps", 2)
-    assert "together with --offload" in refusal(*words, "--draft-model", "x", "--offload")
+    assert "not both" in refusal(*words, "--draft-model", "x", "--draft-ngrams")
+    for flags in (
+        ["--draft-ngrams"],
+        ["--draft-model", "tiny-random", "--offload", "--block-size", 4],
+    ):
+        assert minikv(*words, *flags)[:2] == (0, out)
+    assert minikv(*words, "--stop", out[4:6], "--top-k", 1).out == out[: out.index(out[4:6])]
 
 
 def test_fp8_keeps_a_byte_a_number_and_a_scale_a_vector(minikv):

@@ -30,7 +30,6 @@ def test_a_prompt_comes_from_a_file_or_from_stdin(minikv, tmp_path, monkeypatch,
     [
         (["Hi", "--offload", "--ring-size", 1], "at least 2 buffers"),
         (["Hi", "--block-size", 8], "--block-size only applies with --offload"),
-        (["Hi", "--offload", "--kv-dtype", "fp8"], "--kv-dtype cannot be used together"),
         (["Hi", "--prompt-file", "empty"], "not both"),
         ([], "Give a PROMPT"),
         (["--prompt-file", "missing"], "missing cannot be read"),

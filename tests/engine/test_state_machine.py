@@ -60,7 +60,7 @@ class Machine:
         }.get(memory, {})
         self.engine = Engine(
             model, 40 // size, size, kv_dtype=kv_dtype, draft=drafter(drafts, model), graphs=True,
-            streams=fresh_streams(model.device), **options,
+            streams=fresh_streams(model.device, most_us=400), **options,
         )  # fmt: skip
         self.server = Server(
             self.engine, token_budget=dice.randint(8, 20), max_running=4, stop_tokens=STOP_TOKENS

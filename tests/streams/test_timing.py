@@ -148,3 +148,13 @@ def test_bad_input_is_refused():
         stream.load("load", torch.zeros(4), torch.zeros(1))
     with pytest.raises(RuntimeError, match="while a graph"):
         streams.capture(stream.synchronize)()
+
+
+def test_the_host_does_not_wait_for_a_graph_that_follows_its_event():
+    streams = SimulatedStreams(CostModel(launch_us=0))
+    replay = streams.capture(lambda: streams.main.run("step", nothing, us=100))
+    replay()
+    first = streams.main.record()
+    replay()
+    first.synchronize()
+    assert streams.now_us == 100

@@ -28,8 +28,8 @@ from .reader import NotebookError, read_cells
 
 PARTS = [field.name for field in dataclasses.fields(Parts)]
 KERNEL_PARTS = [field.name for field in dataclasses.fields(KernelParts)]
-BASICS = range(1, 8)  # the lessons whose parts a single request calls with no option
-FEATURES = {"drafts": (8, 9, 10, 11), "fp8": (12,), "offload": (15, 16)}
+BASICS = range(1, 10)  # the lessons whose parts a single request calls with no option
+FEATURES = {"drafts": (10, 11), "fp8": (12,), "offload": (15, 16)}
 BOTH_BACKENDS = ("branch_layout",)
 
 
@@ -126,10 +126,12 @@ def needed(exercise: Exercise, uses: Container[str]) -> bool:
     name = exercise.name
     if name == "merge_twin":
         return "offload" in uses
-    if name == "chunked_prefill":
-        return "drafts" not in uses
+    if name == "chunked_prefill":  # the scheduler cuts prompts itself
+        return False
     if name in ("fill_kernel", "load_tile") and "fp8" in uses:
         return "drafts" in uses  # only the draft model's cache is not in FP8
+    if name == "fill_inputs":  # the ring has no block table
+        return "offload" not in uses
     extra = [lessons for feature, lessons in FEATURES.items() if feature in uses]
     return any(exercise.lesson in lessons for lessons in (BASICS, *extra))
 

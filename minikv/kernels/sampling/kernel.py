@@ -13,8 +13,6 @@ class Logits(NamedTuple):
     data: tl.tensor
     vocab_size: tl.constexpr
     tile: tl.constexpr
-    stages: tl.constexpr
-    unroll: tl.constexpr
 
 
 @triton.jit
@@ -40,13 +38,7 @@ def weigh_all(
     last: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     weight = tl.full([logits.tile], 0.0, tl.float32)
-    for first in tl.range(
-        0,
-        logits.vocab_size,
-        logits.tile,
-        num_stages=logits.stages,
-        loop_unroll_factor=logits.unroll,
-    ):
+    for first in tl.range(0, logits.vocab_size, logits.tile, loop_unroll_factor=2):
         tokens, x = load_logits(logits, row, first)
         weight += weigh(tokens, x, top, scale, cut, last)
     return tl.sum(weight.to(tl.float64), axis=0)
@@ -59,13 +51,7 @@ def weigh_above(
     """Return the weight above `pivot`, the largest logit not above it, and the least above it."""
     weight = tl.full([logits.tile], 0.0, tl.float32)
     under, over = weight - float("inf"), weight + float("inf")
-    for first in tl.range(
-        0,
-        logits.vocab_size,
-        logits.tile,
-        num_stages=logits.stages,
-        loop_unroll_factor=logits.unroll,
-    ):
+    for first in tl.range(0, logits.vocab_size, logits.tile, loop_unroll_factor=2):
         _, x = load_logits(logits, row, first)
         weight += tl.where(x > pivot, tl.exp2((x - top) * scale), 0.0)
         under = tl.maximum(under, tl.where(x > pivot, float("-inf"), x))
@@ -81,13 +67,7 @@ def find_token(
     """Lay the weights end to end, and return the token at `point`: first its tile, then itself."""
     so_far = tl.full([], 0.0, tl.float64)
     start, before = tl.full([], 0, tl.int32), so_far
-    for first in tl.range(
-        0,
-        logits.vocab_size,
-        logits.tile,
-        num_stages=logits.stages,
-        loop_unroll_factor=logits.unroll,
-    ):
+    for first in tl.range(0, logits.vocab_size, logits.tile, loop_unroll_factor=2):
         tokens, x = load_logits(logits, row, first)
         weight = tl.sum(weigh(tokens, x, top, scale, cut, last), axis=0).to(tl.float64)
         reached = (so_far <= point) & (weight > 0)
@@ -129,13 +109,7 @@ def sample_kernel(logits: Logits, jobs: tl.tensor, out: tl.tensor) -> None:
 
     tops = tl.full([logits.tile], float("-inf"), tl.float32)
     bottoms, likeliest = -tops, tl.full([logits.tile], 0, tl.int32)
-    for first in tl.range(
-        0,
-        logits.vocab_size,
-        logits.tile,
-        num_stages=logits.stages,
-        loop_unroll_factor=logits.unroll,
-    ):
+    for first in tl.range(0, logits.vocab_size, logits.tile, loop_unroll_factor=2):
         tokens, x = load_logits(logits, row, first)
         x = tl.where(x == x, x, float("inf"))  # NaN is refused as infinity is
         likeliest, tops = tl.where(x > tops, tokens, likeliest), tl.maximum(tops, x)

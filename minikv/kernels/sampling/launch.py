@@ -11,7 +11,6 @@ from .kernel import Logits, sample_kernel
 from .reference import Sampling, sample_twin
 
 TILE = 8192
-TUNE = [1, 2, 256]
 
 
 def sample_tokens(
@@ -23,15 +22,9 @@ def sample_tokens(
     jobs = numpy.array([(row, *each) for row, each in zip(rows, samplings, strict=True)], float)
     vocab_size, out = logits.shape[1], logits.new_empty(len(rows), dtype=torch.int64)
     tile = min(padded(vocab_size), TILE)
-    view = Logits(
-        logits.float().contiguous(),
-        constant(vocab_size),
-        constant(tile),
-        constant(TUNE[0]),
-        constant(TUNE[1]),
-    )
+    view = Logits(logits.float().contiguous(), constant(vocab_size), constant(tile))
     with launching(logits):
         sample_kernel[(len(rows),)](
-            view, upload(jobs, logits.device), out, num_warps=max(tile // TUNE[2], 1)
+            view, upload(jobs, logits.device), out, num_warps=max(tile // 256, 1)
         )
     return out

@@ -1,0 +1,61 @@
+import pytest
+import torch
+
+from minikv.bench import serving, speculation
+from minikv.bench.replies import Job, check_replies
+from minikv.bench.results import WrongResultError
+from minikv.engine import Engine, ModelError, Sampler
+from minikv.models.config import read_config
+from minikv.models.llama import Llama
+from tests.engine.models import reference_llama, token_ids
+
+
+def test_every_load_is_checked_and_timed(monkeypatch):
+    monkeypatch.setattr(serving, "RUNS", 2)
+    rows = list(serving.serving_rows(torch.device("cpu")))
+    assert [(row["case"], row["peer"]) for row in rows] == [
+        (x.name, "no overlap") for x in serving.LOADS
+    ]
+    assert rows[0]["tokens"] == 8 and all(row["ours_us"] > 0 < row["bytes"] for row in rows)
+
+
+def test_the_least_bytes():
+    # Three steps. The first request writes 2 tokens, then touches 3 and 4; the second writes 1.
+    assert serving.least_bytes(Job("", [[0, 0], [0]], [3, 1]), 1000, 1) == 3000 + 9 + 1
+
+
+@pytest.mark.parametrize(
+    ("temperature", "top_p", "told"),
+    [
+        (0.6, 0.5, None),
+        (0, 1, "model's odds"),
+        (0.3, 0.5, "model's odds"),
+        (0.6, 1, "outside top-p"),
+    ],
+)
+def test_replies_that_were_sampled_otherwise_are_noticed(temperature, top_p, told):
+    rival = reference_llama()
+    model = Llama(read_config(rival.config.to_dict()), lambda name, *_: rival.state_dict()[name])
+    job, engine = (
+        Job("it", [token_ids(4, seed) for seed in range(8)], [40] * 8, 0.6, 0.5),
+        Engine(model, 4),
+    )
+    replies = [
+        list(engine.generate(prompt, 40, sampler=Sampler(temperature, top_p, seed)))
+        for seed, prompt in enumerate(job.prompts)
+    ]
+    if told is None:
+        assert check_replies("minikv", replies, job, rival) is None
+    else:
+        with pytest.raises(WrongResultError, match=told):
+            check_replies("minikv", replies, job, rival)
+
+
+def test_speculation_without_the_model_says_what_it_ran(monkeypatch):
+    def missing(*_, **__):
+        raise ModelError
+
+    monkeypatch.setattr(speculation, "find_model", missing)
+    monkeypatch.setattr(speculation, "NEW_TOKENS", 9)
+    rows = list(speculation.speculation_rows(torch.device("cpu")))
+    assert [(row["case"][:11], row["tokens"]) for row in rows] == [("tiny-random", 9)] * 2
