@@ -25,6 +25,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0  # the last release's notebooks are tested too
       - name: Trust the checkout, which another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run

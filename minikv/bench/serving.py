@@ -98,7 +98,7 @@ def make_job(load: Load, vocab_size: int, seed: int, shrink: int) -> Job:
 
 
 def least_bytes(job: Job, weights: int, per_token: int) -> int:
-    """Every step reads the weights. A prompt is written once, and each decode touches all before."""
+    """Every step reads the weights, a prompt is written once, and a decode reads all before it."""
     steps = max(job.lengths)
     tokens = sum(
         new * len(prompt) + new * (new - 1) // 2

@@ -11,6 +11,8 @@ from .console import count, note
 from .generate import Request, introduce
 from .prompts import as_text
 
+ENDINGS = {"stop": "", "length": ", which was the limit"}
+
 
 def converse(llm: LLM, request: Request, system: str | None) -> None:
     opening = [] if system is None else [{"role": "system", "content": as_text(system)}]
@@ -42,12 +44,9 @@ def converse(llm: LLM, request: Request, system: str | None) -> None:
                 print(piece, end="", flush=True)
         print(flush=True)
         messages = [*asked, {"role": "assistant", "content": reply.text}]
-        ending = {"stop": "", "length": ", which was the limit"}.get(
-            reply.finish_reason or "", ", interrupted"
-        )
-        note(
-            f"[Reused {reply.reused:,} of {count(len(ids), 'prompt token')}; {len(reply.tokens):,} new{ending}.]"
-        )
+        ending = ENDINGS.get(str(reply.finish_reason), ", interrupted")
+        given, new = count(len(ids), "prompt token"), len(reply.tokens)
+        note(f"[Reused {reply.reused:,} of {given}; {new:,} new{ending}.]")
 
 
 def _turns() -> Iterator[str]:

@@ -26,6 +26,7 @@ from .serving.compaction import draw_compaction
 from .serving.drafts import draw_draft_tree
 from .serving.journey import Moment, draw_journey
 from .serving.schedule import draw_schedule
+from .serving.step import draw_step
 from .serving.timeline import draw_timeline
 
 __all__ = [
@@ -53,6 +54,7 @@ __all__ = [
     "draw_selection",
     "draw_slots",
     "draw_splits",
+    "draw_step",
     "draw_table",
     "draw_tiers",
     "draw_tiles",

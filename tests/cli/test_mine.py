@@ -38,12 +38,12 @@ def unchecked(monkeypatch):
 
 def test_passing_answers_run_and_their_prints_stay_off_stdout(generate, answer, expected):
     answer(
-        "chunked_prefill", {"    return logits": "    print('fed', prompt[:0])\n    return logits"}
+        "share_budget", {"    return counts": "    print('fed', pending[:0])\n    return counts"}
     )
     answer("kv_bytes_per_token", {"return 2 *": "return"})
     code, out, err = generate()
     assert (code, out) == (0, expected)
-    assert "Yours: chunked_prefill\n" in err
+    assert "Yours: share_budget\n" in err
     assert "minikv's (failed): kv_bytes_per_token\n" in err
     assert "fed []" in err
     assert "512 bytes a token" in err

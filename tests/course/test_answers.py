@@ -47,6 +47,7 @@ def drive(parts, backend, device):
         return 5
 
     list(engine.generate([i % 90 for i in range(length)], 2, sampler=sampler, chunk_size=100))
+    engine.prefill(engine.table.add(), [1, 2], 1)
     offloaded = OffloadedEngine(
         engine.model, 2, Offload(block_size=8), parts=parts, backend=backend
     )

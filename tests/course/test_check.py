@@ -67,11 +67,11 @@ def test_the_failing_case_can_be_run_again():
 @pytest.mark.parametrize(
     "text",
     [
-        "from minikv.kernels.twins import slot_mapping as theirs\n"
+        "from minikv.kernels.store.reference import slot_mapping as theirs\n"
         "def slot_mapping(*args):\n    return theirs(*args)",
         "def slot_mapping(*args):\n    import minikv.kernels\n"
-        "    return minikv.kernels.twins.slot_mapping(*args)",
-        "from minikv.kernels.twins import *\n"
+        "    return minikv.kernels.store.reference.slot_mapping(*args)",
+        "from minikv.kernels.store.reference import *\n"
         "def slot_mapping(*args):\n    return gather_tokens(*args)",
     ],
 )

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -20,6 +21,7 @@ nbformat = pytest.importorskip("nbformat")
 build = pytest.importorskip("minikv.course.build", exc_type=ImportError)
 
 ROOT = Path(__file__).parents[2]
+RELEASE = "821f6c5"
 
 
 def path_of(number, folder="lessons"):
@@ -129,3 +131,21 @@ def test_in_jupyter_a_failure_is_a_message_and_a_figure_with_no_traceback(tmp_pa
     assert error.traceback == error.evalue.splitlines()
     assert "the table is never read" in error.traceback[-1]
     assert "not attempted" in outputs["check-PageAllocator"][0].evalue
+
+
+@pytest.mark.slow
+def test_the_released_notebooks_still_run(tmp_path):
+    """The book runs those whose code is still today's, and the grader's tests mark them."""
+    git = ["git", "-C", ROOT, "archive", "--output", tmp_path / "old.zip", RELEASE, "solutions"]
+    if subprocess.run(git, capture_output=True).returncode:
+        pytest.skip("needs the repository's history")
+    shutil.unpack_archive(tmp_path / "old.zip", tmp_path)
+    paths = sorted((tmp_path / "solutions").glob("*.ipynb"))
+    assert len(paths) == 19
+    for path in paths:
+        if read_cells(path) != read_cells(ROOT / "solutions" / path.name):
+            offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+            outputs = [
+                o for c in execute(path, path.parent, **offline) for o in c.get("outputs", [])
+            ]
+            assert [o for o in outputs if o.output_type == "error"] == [], path.name

@@ -109,12 +109,12 @@ class Explosive:
 
 
 # The others need a layer or a host pool, and tests/course/test_answers.py runs them.
-MODULES = {"twins", "steps", "fill", "branches", "copy", "splits"}
+TOPICS = {"attention", "store", "drafts", "copy"}
+PARTS = {field.name: getattr(KernelParts, field.name) for field in fields(KernelParts)}
 NAMES = [
-    field.name
-    for field in fields(KernelParts)
-    if getattr(field.default, "fn", field.default).__module__.rpartition(".")[2] in MODULES
+    n for n, part in PARTS.items() if getattr(part, "fn", part).__module__.split(".")[2] in TOPICS
 ]
+assert len(NAMES) == 22
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -23,6 +23,7 @@ KERNELS = {
     "stage_rows_kernel",
 }
 SMALLER = {
+    "sample_kernel",
     "gate_kernel",
     "rotate_kernel",
     "fill_kernel",
@@ -59,10 +60,12 @@ def assert_compiles_and_fits(card, dtype, widths, cache):
 
 def test_the_matrix_names_every_card_and_every_kernel_that_is_launched():
     launched = {
-        ast.unparse(node.func.value)
-        for path in (ROOT / "minikv" / "kernels").glob("*.py")
+        ast.unparse(node.func.value if isinstance(node.func, ast.Subscript) else node.args[0])
+        for path in (ROOT / "minikv" / "kernels").rglob("*.py")
+        if path.name != "recording.py"
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)
+        if isinstance(node, ast.Call)
+        and (isinstance(node.func, ast.Subscript) or ast.unparse(node.func) == "launch")
     }
     assert launched == KERNELS | SMALLER | FP8 | {HOPPER}
     assert [card.capability for card in CARDS.values()] == [75, 80, 89, 90]

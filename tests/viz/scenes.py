@@ -4,8 +4,8 @@ import torch
 
 from minikv import viz
 from minikv.cache import CachingTable, PageAllocator, PageTable, TieredTable
-from minikv.engine.drafts import compaction_moves, tree_mask
 from minikv.engine.scheduler import Scheduler
+from minikv.engine.speculation.trees import compaction_moves, tree_mask
 
 PARENTS = [-1, 0, 0, 1, 1, 2, 2, 5, 5]
 LABELS = ["The", " cat", " dog", " sat", "\n", " ran", "$x^$", " extraordinarily", "漢"]
@@ -113,6 +113,14 @@ def selection(seq_len, top, page_size, needle=None, boost=0):
     return viz.draw_selection(scores, scores.topk(top).indices, page_size=page_size, needle=needle)
 
 
+def step(page_size, lengths):
+    scheduler = Scheduler(CachingTable(400, page_size), token_budget=max(sum(lengths) * 2 // 3, 1))
+    for length in lengths:
+        scheduler.add([1] * length, 4)
+    scheduler.schedule()
+    return viz.draw_step(scheduler.schedule(ahead=True), page_size)
+
+
 def tiered(num_pages, host_pages, turns, chats=CHATS):
     """The last turn is still running, and its moves are pending."""
     table = TieredTable(num_pages, 4, PageAllocator(host_pages))
@@ -167,6 +175,10 @@ CASES = {
     "schedule": lambda: viz.draw_schedule(
         ticks(12, 4, 12, [(10, 14), (18, 12), (6, 16), (9, 8), (5, 6)])
     ),
+    "step": lambda: step(4, [9, 3, 14]),
+    "step-of-1": lambda: step(1, [40, 3]),
+    "step-large": lambda: step(16, [300] * 20),
+    "step-empty": lambda: step(4, []),
     "schedule-one": lambda: viz.draw_schedule(ticks(1, 4, 8, [(3, 1)])),
     "schedule-large": lambda: viz.draw_schedule(ticks(200, 16, 512, [(300, 20)] * 26)),
     "table-forked": lambda: viz.draw_table(forked(8, 4, 10, 2)),

@@ -10,6 +10,7 @@ from matplotlib.text import Text
 
 from minikv import viz
 from minikv.cache import Buffer, PageTable, Pool
+from minikv.viz.drawing.style import solid
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -72,7 +73,7 @@ def test_table_counts_slots_and_a_request_keeps_its_colour(drawn):
     assert "3 slots in use, 1 reserved but empty, 4 pages free" in viz.draw_table(table).alt
     assert "held, but by no request" in words(drawn[1])
     fills = {matplotlib.colors.to_hex(p.get_facecolor()) for p in drawn[1].findobj(PathPatch)}
-    assert viz.style.solid(second).fill in fills
+    assert solid(second).fill in fills
 
 
 def test_pool_gives_shapes_and_bytes():
