@@ -6,15 +6,13 @@ from ..models.llama import Llama
 from ..models.tiny import random_llama
 from ..parts import Parts
 from .batches import Results
-from .core import EngineCore
 from .engine import Engine
 from .llm import LLM
 from .request import Request
-from .runner import Runner
 from .sampling import Sampler
 from .scheduler import Scheduler
 from .server import Server
-from .step import Chunk, Output, Step, StepResult
+from .step import Output, Step, StepResult
 from .text import Generation, Reply
 from .ticks import Tick
 
@@ -30,10 +28,8 @@ __getattr__ = lazy_names(
 
 __all__ = [
     "LLM",
-    "Chunk",
     "Draft",
     "Engine",
-    "EngineCore",
     "Generation",
     "HostCache",
     "LatentConfig",
@@ -49,7 +45,6 @@ __all__ = [
     "Reply",
     "Request",
     "Results",
-    "Runner",
     "Sampler",
     "Scheduler",
     "Server",

@@ -15,6 +15,10 @@ SamplerOf = Callable[[int, int], Sample]  # given a request_id, and which of its
 Path = tuple[list[int], list[int]]  # the nodes of a chunk that were kept, and the new tokens
 
 
+class PickError(Exception):
+    """One request can get no token, for the reason in `args[0]`. It fails, and the others go on."""
+
+
 class Picker:
     """The device picks a token for each of `rows` by its `samplings`, and they go into `tokens`.
 
@@ -46,22 +50,24 @@ class Picker:
         return self.logits[self._ends[chunk.request_id] - (len(chunk.parents) or 1) + node]
 
     def choose(self, chunk: Chunk, node: int = 0, pick: int = 0) -> int:
-        """Return the token after a node, or raise what the request is to fail with."""
+        """Return the token after a node, or raise a PickError."""
         if not chunk.picks[pick].on_host:
             if (token := self.tokens[self.places[chunk.request_id] + pick + node]) < 0:
-                raise ValueError(NOT_NUMBERS)
+                raise PickError(ValueError(NOT_NUMBERS))
             return token
         logits = self.logits_at(chunk, node).clone()  # it may change them, and forks share them
         assert self._sampler_of is not None, "a Python sampler is not part of a Step"
-        given = self._sampler_of(chunk.request_id, pick)(logits)
+        try:
+            given = self._sampler_of(chunk.request_id, pick)(logits)
+        except Exception as error:
+            raise PickError(error) from None
         number = given.item() if isinstance(given, Tensor) and given.numel() == 1 else given
         if not isinstance(number, Integral) or not 0 <= int(number) < len(logits):
-            raise ValueError(
-                f"The sampler gave {given!r}, not a token from 0 to {len(logits) - 1}."
-            )
+            text = f"The sampler gave {given!r}, not a token from 0 to {len(logits) - 1}."
+            raise PickError(ValueError(text))
         return int(number)
 
-    def result(self, verified: Mapping[int, Path | Exception]) -> StepResult:
+    def result(self, verified: Mapping[int, Path | PickError]) -> StepResult:
         """`verified` has what came of each draft tree. Every other pick takes one token."""
         result = StepResult({}, {})
         for chunk in self.chunks:
@@ -75,13 +81,13 @@ class Picker:
                 result.scores[chunk.request_id] = chosen.tolist()
         return result
 
-    def _output(self, chunk: Chunk, pick: int, outcome: Path | Exception | None) -> Output:
+    def _output(self, chunk: Chunk, pick: int, outcome: Path | PickError | None) -> Output:
         try:
             outcome = outcome or ([0], [self.choose(chunk, 0, pick)])
-        except Exception as error:  # a request fails alone
+        except PickError as error:
             outcome = error
-        if isinstance(outcome, Exception):
-            return Output([], error=outcome)
+        if isinstance(outcome, PickError):
+            return Output([], error=outcome.args[0])
         nodes, tokens = outcome
         if (count := chunk.picks[pick].num_logprobs) is None:
             return Output(tokens)

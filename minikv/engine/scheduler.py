@@ -138,7 +138,7 @@ class Scheduler(RequestQueues):
             raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")
         counts = self.parts.share_budget(list(pending.values()), self.token_budget)
         plan = {request: n for request, n in zip(pending, counts, strict=True) if n}
-        if self._record:
+        if self._record and (plan or preempt):
             out = [request for request in preempted if request.state == "waiting"]
             self.ticks.append(make_tick(self.table, plan, self.running, [*self.waiting], out))
         return plan

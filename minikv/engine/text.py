@@ -149,3 +149,6 @@ class Reply(str):
     logprobs: list[float]
     top_logprobs: list[dict[int, float]]
     finish_reason: FinishReason | None
+
+    def __init__(self, text: str) -> None:
+        self.tokens, self.logprobs, self.top_logprobs, self.finish_reason = [], [], [], None

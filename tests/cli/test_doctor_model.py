@@ -45,7 +45,7 @@ def ram(monkeypatch):
     """A machine with no GPU, and 64 GiB available."""
     memory = SimpleNamespace(available=64 * 2**30)
     monkeypatch.setattr(capacity, "default_device", lambda: torch.device("cpu"))
-    monkeypatch.setattr(capacity.psutil, "virtual_memory", lambda: memory)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: memory)
     return memory
 
 

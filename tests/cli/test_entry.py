@@ -8,7 +8,17 @@ import pytest
 
 from minikv import LLM
 
-COMMANDS = ["lab", "doctor", "generate", "progress", "solution", "bench", "grade", "gradescope"]
+COMMANDS = [
+    "lab",
+    "doctor",
+    "generate",
+    "chat",
+    "progress",
+    "solution",
+    "bench",
+    "grade",
+    "gradescope",
+]
 JUPYTER = ["IPython", "ipykernel", "ipywidgets", "jupyterlab", "jupytext", "nbclient", "nbformat"]
 C_LOCALE = {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0", "PYTHONIOENCODING": ""}
 TINY = ["--model", "tiny-random"]

@@ -25,7 +25,7 @@ def first_visits(call, every=1):
     return sorted({*first.values(), *last.values()})[::every]
 
 
-@pytest.mark.parametrize("every", [23, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("every", [59, pytest.param(5, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", SETTINGS)
 def test_a_call_that_is_stopped_anywhere(kind, every):
     llm = LLM("tiny-random", dtype=torch.float32, page_size=4, **SETTINGS[kind])

@@ -8,7 +8,7 @@ from matplotlib.text import Text
 
 from minikv import viz
 from minikv.cache import CachingTable, PageTable
-from minikv.engine.request import Tick
+from minikv.engine import Tick
 from minikv.viz.drawing.style import CACHED, SHARED, solid
 from tests.viz import scenes
 

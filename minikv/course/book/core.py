@@ -11,7 +11,7 @@ CORE = {
     "engine/request.py": "They become a `Request`, whose `ids` are the truth about it.",
     "engine/core.py": "`follow` submits it, and turns the loop until it has new tokens.",
     "engine/step.py": "What a turn consists of: a `Step` of chunks, and a `StepResult`.",
-    "engine/scheduler.py": "`schedule` admits it, and makes a chunk of the tokens that it is to feed.",
+    "engine/scheduler.py": "`schedule` admits it, and makes a chunk of the tokens to feed.",
     "engine/policy.py": "The budget, admission and preemption, on plain numbers.",
     "cache/prefix.py": "The radix tree finds the pages that hold the start of its prompt already.",
     "cache/caching.py": "It takes those, and idle pages are evicted to make room for the rest.",
@@ -24,10 +24,10 @@ CORE = {
     "models/llama.py": "Each layer hands its queries, keys and values to the plan.",
     "cache/pool.py": "The pool has that layer's pages.",
     "kernels/store/kernel.py": "The new keys and values are written into them.",
-    "kernels/attention/steps.py": "Attention's ideas: find a tile, load it, fold it into a softmax.",
+    "kernels/attention/steps.py": "Attention: find a tile, load it, fold it into a softmax.",
     "kernels/attention/kernel.py": "The decode and extend kernels loop over those steps.",
     "engine/picking.py": "The device picks a token from the logits, and the host reads it.",
-    "engine/queues.py": "After `update`, `emit` appends it. At the end its full pages stay in the tree.",
+    "engine/queues.py": "`update` appends it. At the end, its full pages stay in the tree.",
     "engine/text.py": "The token becomes text, unless that may be the start of a stop string.",
     "engine/transactions.py": "If anything raised on the way, the books are repaired.",
 }
@@ -45,9 +45,9 @@ def reading_order() -> str:
         for number, (name, what) in enumerate(CORE.items(), 1)
     ]
     size = (
-        f"The core is **{count_lines(*CORE):,} lines**, with its comments and blank lines. The whole "
-        f"library, from kernels to engine, has {count_lines(*LIBRARY):,}. The rest is what the core "
-        "calls without your needing to read it (argument checks, launch settings, the sampling "
-        "kernel, checkpoints, streams), and the topics that plug into it."
+        f"The core is **{count_lines(*CORE):,} lines**, with its comments and blank lines. "
+        f"The whole library, from kernels to engine, has {count_lines(*LIBRARY):,}. The rest is "
+        "what the core calls without your needing to read it (argument checks, launch settings, "
+        "the sampling kernel, checkpoints, streams), and the topics that plug into it."
     )
     return "\n".join(["| | File | What happens | Lines |", "|--:|---|---|--:|", *rows, "", size])

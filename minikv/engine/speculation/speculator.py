@@ -11,7 +11,7 @@ from ...cache.specs import CacheSpec
 from ...kernels.sampling.reference import token_odds
 from ...parts import Parts
 from ..attention import depths
-from ..picking import Path, Picker
+from ..picking import Path, Picker, PickError
 from ..runner import Runner
 from ..step import Chunk
 from .rejection import accept_by_rejection
@@ -69,14 +69,14 @@ class Speculator:
 
     def accept(
         self, runner: Runner, trees: dict[int, Tree], picker: Picker
-    ) -> dict[int, Path | Exception]:
+    ) -> dict[int, Path | PickError]:
         """Walk each tree, and move the keys of the accepted path together behind its root."""
-        outcomes: dict[int, Path | Exception] = {}
+        outcomes: dict[int, Path | PickError] = {}
         targets, sources, accepted = [], [], []
         for request_id, tree in trees.items():
             try:
                 path, tokens = outcomes[request_id] = self._walk(tree, picker)
-            except Exception as error:  # a request fails alone
+            except PickError as error:
                 outcomes[request_id] = error
                 continue
             start, pages = tree.chunk.start, tree.chunk.block_table
