@@ -70,7 +70,9 @@ def run_batch(
 ) -> Results:  # fmt: skip
     """Run requests that have not been submitted, and their forks. None outlives this call."""
     start = time.perf_counter()
-    stop_of = {r: stop for f, stop in zip(firsts, stops, strict=True) for r in (f, *f.unborn)}
+    stop_of = {
+        r: stop for f, stop in zip(firsts, stops, strict=True) for r in (f, *f.pending_forks)
+    }
     watched = {request: _Watch(request, reader(stop)) for request, stop in stop_of.items() if stop}
     unfinished = OrderedDict.fromkeys(stop_of)
     try:

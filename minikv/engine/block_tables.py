@@ -29,6 +29,7 @@ class BlockTables:
 
     def __init__(self, pool: Pool) -> None:
         self.page_size, self.num_pages, self.device = pool.page_size, pool.num_pages, pool.device
+        self._pool = pool
         self._allocate(MAX_GRAPH_REQUESTS, next_power_of_2(MIN_TOKENS // pool.page_size))
 
     def describe(self, chunks: list[Chunk], parts: Parts, size: int | None = None) -> Batch:
@@ -62,6 +63,9 @@ class BlockTables:
     def forget(self) -> None:
         """Send everything again."""
         self._sent[:] = -2
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BlockTables, (self._pool,)  # in a copy, the views would share no memory
 
     def _send(self, table: Tensor) -> None:
         first = int(table.storage_offset())

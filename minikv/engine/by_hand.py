@@ -24,7 +24,7 @@ T = TypeVar("T")
 class ByHand:
     """The part of `Engine` that works on requests which `engine.table.add()` has started."""
 
-    draft: Any
+    _draft: Any
     context: int
     specs: list[CacheSpec]
     table: CachingTable
@@ -38,6 +38,21 @@ class ByHand:
     @model.setter
     def model(self, model: Llama) -> None:
         self.runner.model = model
+        self.reset_prefix_cache()
+
+    @property
+    def draft(self) -> Any:
+        """The drafter. It may be replaced by one with the same buffers, or by None."""
+        return self._draft
+
+    @draft.setter
+    def draft(self, draft: Any) -> None:
+        speculator = self.runner.speculator
+        if draft is not None and (speculator is None or draft.specs != self.specs[1:]):
+            raise ValueError("The pool was not made for that drafter; make a new engine.")
+        self._draft = draft
+        if speculator is not None:
+            speculator.drafter, speculator.guessing = draft or speculator.drafter, draft is not None
 
     @property
     def parts(self) -> Parts:
@@ -72,7 +87,7 @@ class ByHand:
                 self.feed(new_tokens, draft=True)
             return self.feed(new_tokens)
 
-        return self._change(new_tokens, step)
+        return self._or_restore(new_tokens, step)
 
     def prefill(self, request: int, prompt: Sequence[int], chunk_size: int) -> Tensor:
         """Feed a prompt through `parts.chunked_prefill`, and return the logits that follow it."""
@@ -89,7 +104,7 @@ class ByHand:
             copies = self.table.extend(counts)
             self.runner.move(self._due(), copies)
 
-        self._change(counts, grow)
+        self._or_restore(counts, grow)
 
     def feed(self, new_tokens: Mapping[int, Sequence[int]], *, draft: bool = False) -> Tensor:
         """Run one model on tokens that the table has room for, as each request's last."""
@@ -104,18 +119,24 @@ class ByHand:
             self.runner.move(self._due())
             drafting = draft and self.specs[1:]
             logits = (
-                self.draft.feed(self.runner, chunks) if drafting else self.runner.forward(chunks)
+                self.runner.speculator.drafter.feed(self.runner, chunks)
+                if drafting
+                else self.runner.forward(chunks)
             )
             return logits.clone()
 
-        return self._change((), feed)
+        return self._or_restore((), feed)
 
     def attend_with(self, attention: Callable[..., Any], batch: Batch, prefix: str = "") -> Attend:
         """Return what a model calls in each layer: fill the cache, and then attend over it."""
         (spec,), back_end = (s for s in self.specs if s.prefix == prefix), self.runner.attention
-        self._change((), lambda: self.runner.move(self._due()))
+        self._or_restore((), lambda: self.runner.move(self._due()))
         plan = Plan(back_end.bind(attention, batch, spec), back_end.backend)
         return self.runner.after_loads(plan, [batch.num_tokens])
+
+    def reset_prefix_cache(self) -> None:
+        """Forget every prefix that no request is using, on the host too."""
+        self._or_restore((), self.table.clear)
 
     def check_request(self, prompt: Sequence[int], max_new_tokens: int) -> None:
         check_positive(max_new_tokens=max_new_tokens)
@@ -125,7 +146,8 @@ class ByHand:
     def _due(self) -> Moves:
         return Moves(*map(dict, self.table.connector.moves))
 
-    def _change(self, requests: Iterable[int], change: Callable[[], T]) -> T:
+    def _or_restore(self, requests: Iterable[int], change: Callable[[], T]) -> T:
+        """Make a change, or else leave these requests with the pages and lengths that they had."""
         table = self.table
 
         def repair() -> None:
@@ -137,7 +159,7 @@ class ByHand:
         with self.transactions.lock:
             known = filter(table.pages.__contains__, requests)
             before = {r: (table.pages[r].copy(), table.seq_lens[r]) for r in known}
-            return self.transactions.run(change, repair)
+            return self.transactions.run(None, change, repair)
 
     def _check_length(self, tokens: Sequence[int], others: int) -> None:
         """`others` more tokens must fit in the context beside these."""

@@ -7,6 +7,7 @@ from typing import TypeVar
 from .request import FinishReason, Request
 from .runner import Launch, Runner
 from .scheduler import Scheduler
+from .step import Step, StepResult
 from .transactions import Transactions
 
 T = TypeVar("T")
@@ -20,7 +21,7 @@ class EngineCore:
         # Whether callers that own the loop plan a step while the last one runs.
         self.overlap = runner.model.device.type == "cuda" and runner.speculator is None
         self._launched: Launch | None = None  # a step whose tokens have not been taken in yet
-        self._doomed: list[tuple[Request, FinishReason]] = []  # to end when the change is over
+        self._cancelled: list[tuple[Request, FinishReason]] = []  # to end when the change is over
 
     @property
     def busy(self) -> bool:
@@ -37,44 +38,57 @@ class EngineCore:
         With `overlap`, those are of the step before: this one is left running.
         """
         with self._transactions.lock:
-            if self._transactions.open:
+            if self in self._transactions.inside:
                 raise RuntimeError("A step cannot be taken from inside another.")
             self.scheduler.token_budget = token_budget or self.scheduler.token_budget
-            return self._change(partial(self._advance, overlap and not self.runner.speculator))
+            ahead = overlap and self.runner.speculator is None
+            return self._change(
+                partial(self._turn_ahead, ahead) if ahead or self._launched else self._turn
+            )
 
-    def _advance(self, overlap: bool) -> list[Request]:
-        scheduler, last, launch = self.scheduler, self._launched, None
-        if last is None or overlap:
-            step = scheduler.schedule(ahead=last is not None)
-            launch = self.runner.launch(step, scheduler.sampler_of, last) if step.chunks else None
-        self._launched = launch if launch and overlap and not launch.step.needs_host else None
-        served = []
-        for each in (last, launch):
-            if each is not None and each is not self._launched:
-                result = each.result()
-                served += self._end_doomed()  # a sampler may have cancelled a request
-                served += scheduler.update(each.step, result)
+    def _turn(self) -> list[Request]:
+        step = self.scheduler.schedule()
+        if not step.chunks:
+            return self.scheduler.failed
+        result = self.runner.execute(step, self.scheduler.sampler_of)
+        return self._update(step, result)
+
+    def _turn_ahead(self, launching: bool) -> list[Request]:
+        """The same, but a step is launched before the one before it is waited for."""
+        last, self._launched, served = self._launched, None, []
+        if launching:
+            step = self.scheduler.schedule(ahead=last is not None)
+            served += self.scheduler.failed
+            if step.chunks:
+                self._launched = self.runner.launch(step, self.scheduler.sampler_of, last)
+        if last is not None:
+            served += self._update(last.step, last.result())
+        if self._launched is not None and self._launched.step.needs_host:
+            served += self._turn_ahead(launching=False)
         return served
+
+    def _update(self, step: Step, result: StepResult) -> list[Request]:
+        cancelled = self._end_cancelled()  # by a sampler
+        return cancelled + self.scheduler.update(step, result)
 
     def cancel(self, request: Request, reason: FinishReason = "cancelled") -> None:
         """End a request, and free its pages. It keeps the tokens that it has."""
         with self._transactions.lock:
             if not request.done:
-                self._doomed.append((request, reason))
-                # Python may finalise an abandoned stream at any moment, even inside a step.
-                if not self._transactions.open:
+                self._cancelled.append((request, reason))
+                if self not in self._transactions.inside:  # else a sampler asks, inside a step
                     self._change(lambda: None)
 
     def follow(
         self, request: Request, token_budget: int | None = None
     ) -> Generator[int, None, None]:
-        """Submit a request and yield its tokens, from anyone's steps. Closing cancels it."""
+        """Yield a new request's tokens, from anyone's steps. Closing cancels it."""
         try:
-            known = len(self.submit(request).ids)
+            known = len((request if request.number >= 0 else self.submit(request)).ids)
             while not request.done or known < len(request.ids):
                 with self._transactions.lock:
                     if not request.done and known == len(request.ids):
-                        self._take_step(self.overlap and request.unattended, token_budget)
+                        self._take_step(self.overlap and request.run_ahead, token_budget)
                     new = request.ids[known:]
                 known += len(new)
                 yield from new
@@ -88,24 +102,27 @@ class EngineCore:
 
     def _change(self, change: Callable[[], T]) -> T:
         def whole() -> T:
-            self._end_doomed()
+            self._end_cancelled()
             result = change()
-            self._end_doomed()
+            self._end_cancelled()
             self._launched = self._launched if self.busy else None
             return result
 
         with self._transactions.lock:
-            if self._transactions.open:  # a sampler may add a request
+            if self in self._transactions.inside:  # a sampler may add a request
                 return change()
             repair = partial(self._repair, self.scheduler.table.next_request)
-            return self._transactions.run(whole, repair)
+            return self._transactions.run(self, whole, repair)
 
-    def _end_doomed(self) -> list[Request]:
+    def _end_cancelled(self) -> list[Request]:
         ended = []
-        while self._doomed:
-            request, reason = self._doomed[0]
-            self.scheduler.end(request, reason)
-            ended.append(self._doomed.pop(0)[0])
+        while self._cancelled:
+            request, reason = self._cancelled[0]
+            if reason == "cancelled":
+                self.scheduler.cancel(request)
+            else:
+                self.scheduler.end(request, reason)
+            ended.append(self._cancelled.pop(0)[0])
         return ended
 
     def _repair(self, first_new_row: int) -> None:

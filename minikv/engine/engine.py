@@ -62,7 +62,7 @@ class Engine(ByHand):
     ) -> None:
         check_settings(kv_dtype, offload, host_cache, attention=attention, eviction=eviction)
         check_positive(num_pages=num_pages, page_size=page_size)
-        self.draft, self.kv_dtype = draft, kv_dtype
+        self._draft, self.kv_dtype = draft, kv_dtype
         self.context, self.streams = model.config.context, streams_for(model.device, streams)
         self.backend = choose_backend(model.device, backend, kv_dtype == "fp8")
         compiled = self.backend == "triton" and not INTERPRETED
@@ -84,7 +84,7 @@ class Engine(ByHand):
             speculator = Speculator(draft, parts, sizes[1], self.context, self.paths)
 
         evict = parts.evict_pages if eviction is None else partial(evict_ranked, eviction)
-        books: dict[str, Any] = {
+        table_options: dict[str, Any] = {
             "tree": PrefixTree(
                 sizes[1], match=parts.match_prefix, split=parts.split_node, evict=evict
             ),
@@ -95,17 +95,27 @@ class Engine(ByHand):
         kernel = attention and partial(_call_theirs, attention)
         settings, tier = (self.streams, parts, self.backend, graphs, kernel), None
         if offload is not None:
-            self.table = CachingTable(*sizes, **books)
+            self.table = CachingTable(*sizes, **table_options)
             back_end = offload.attention(self.table, self.specs, *settings)
         else:
             back_end = PagedAttention(
                 Pool(*sizes, all_buffers(self.specs), model.device), *settings
             )
-            tier = host_cache and host_cache.tier(back_end, books)
-            self.table = tier.table if tier else CachingTable(*sizes, **books)
+            tier = host_cache and host_cache.tier(back_end, table_options)
+            self.table = tier.table if tier else CachingTable(*sizes, **table_options)
         self.pool, self.transactions = back_end.pool, Transactions()
         self.runner = Runner(model, self.specs[0], back_end, tier, speculator)
-        self.core = EngineCore(self.make_scheduler(), self.runner, self.transactions)
+        self._core = EngineCore(self.make_scheduler(), self.runner, self.transactions)
+
+    @property
+    def core(self) -> EngineCore:
+        """The loop that `generate` and `LLM` share. A sampler that calls them gets another."""
+        with self.transactions.lock:
+            if self._core in self.transactions.inside:
+                return EngineCore(self.make_scheduler(), self.runner, self.transactions)
+            scheduler = self._core.scheduler  # these two may have been replaced
+            scheduler.parts, scheduler.stop_tokens = self.parts, self.model.config.stop_tokens
+            return self._core
 
     def make_scheduler(self, **options: Any) -> Scheduler:
         """Return a scheduler for this engine's table. The options are those of `Scheduler`."""
@@ -145,10 +155,6 @@ class Engine(ByHand):
         plain = {"prefix_cache": False, "speculate": False}
         request = self.make_request(prompt, max_new_tokens, sampler, **plain)
         return self.core.follow(request, token_budget=int(chunk_size))
-
-    def reset_prefix_cache(self) -> None:
-        """Forget every prefix that no request is using, on the host too."""
-        self.transactions.run(self.table.clear, partial(self.table.repair, {}))
 
 
 def cache_specs(model: Llama, kv_dtype: str | None, draft: Any) -> list[CacheSpec]:

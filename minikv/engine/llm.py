@@ -6,6 +6,7 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 
 from ..cache.eviction import Rank
@@ -179,7 +180,8 @@ class LLM:
         """Continue many prompts together, each `samples` times. The result prints its latencies.
 
         The length and each setting of `stream` may be a list, with a value for each prompt.
-        Given one `seed`, the i-th text is the one that `generate` gives with `seed + i`.
+        Given one `seed`, the i-th text is the one that `generate` gives with `seed + i`, unless
+        drafts are accepted by rejection sampling.
         """
         if isinstance(prompts, str):
             raise TypeError("generate_batch takes a list of prompts; for one, use generate.")
@@ -189,13 +191,14 @@ class LLM:
             "max_new_tokens": max_new_tokens, "temperature": temperature, "top_p": top_p,
             "top_k": top_k, "seed": seed, "stop": stop, "logprobs": logprobs,
         }  # fmt: skip
+        one_seed = numpy.ndim(numpy.array(seed, object)) == 0
         columns = [for_each(name, value, len(prompts)) for name, value in given.items()]
         for index, (prompt, length, t, p, k, first, strings, wanted) in enumerate(
             zip(prompts, *columns, strict=True)
         ):
             with naming_prompt(index):
                 Sampler(t, p, first, k)  # this checks the seed, before it is added to
-                offset = index * samples if isinstance(seed, Real) else 0
+                offset = index * samples if one_seed else 0
                 seeds = [
                     None if first is None else (int(first) + offset + i) % 2**64
                     for i in range(samples)

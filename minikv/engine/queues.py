@@ -40,6 +40,10 @@ class RequestQueues:
             self._ended.remove("waiting")
         return self._waiting
 
+    @waiting.setter
+    def waiting(self, requests: deque[Request]) -> None:
+        self._waiting = requests
+
     @property
     def running(self) -> list[Request]:
         """The requests that have pages, oldest first."""
@@ -47,6 +51,10 @@ class RequestQueues:
             self._running = [request for request in self._running if not request.done]
             self._ended.remove("running")
         return self._running
+
+    @running.setter
+    def running(self, requests: list[Request]) -> None:
+        self._running = requests
 
     @property
     def busy(self) -> bool:
@@ -68,8 +76,12 @@ class RequestQueues:
         request = Request(
             -1, ids, len(ids), int(max_new_tokens), sampler or self._greedy, 0.0, **settings
         )
-        request.unborn = [self._copy(request, each) for each in forks]
+        self.plan_forks(request, forks)
         return request
+
+    def plan_forks(self, request: Request, samplers: Iterable[Sample]) -> None:
+        """Give a new request forks that start from the logits of its prompt, as it does."""
+        request.pending_forks = [self._copy(request, sampler) for sampler in samplers]
 
     def enqueue(self, request: Request) -> Request:
         request.number, request.arrived = next(self._numbers), self.clock()
@@ -96,7 +108,7 @@ class RequestQueues:
         if parent.done:
             raise ValueError(f"Request {parent.number} is {parent.state}, so it cannot be forked.")
         self._publish(parent)
-        self._bear(parent, child := self._copy(parent, sampler))
+        self._start_fork(parent, child := self._copy(parent, sampler))
         return child
 
     def cancel(self, request: Request) -> None:
@@ -108,8 +120,8 @@ class RequestQueues:
             return
         self._ended.add(request.state)
         request.state, request.finish_reason = STATES.get(reason, "finished"), reason
-        if type(request.sampler) is Sampler and request.sampler.temperature:
-            request.sampler.unused[:0] = request.draws[len(request.times) :]
+        if isinstance(request.sampler, Sampler):
+            request.sampler.give_back(request.draws[len(request.times) :])
         self._free(request)
         del self.requests[request.number]
 
@@ -141,7 +153,7 @@ class RequestQueues:
         for request in self.requests.values():
             new = len(request.ids) - request.prompt_len
             del request.times[new:], request.logprobs[new:], request.top_logprobs[new:]
-            request.num_placeholders = 0
+            request.num_placeholders = request.num_steps_in_flight = 0
             if reason := request.finish_reason or self._reason_to_end(request):
                 request.state, request.finish_reason = STATES.get(reason, "finished"), reason
             elif request.row in table.pages and request.state == "running":
@@ -170,20 +182,21 @@ class RequestQueues:
         return replace(
             parent, number=-1, sampler=sampler or self._greedy, state="waiting", row=-1,
             ids=parent.ids.copy(), times=parent.times.copy(), logprobs=parent.logprobs.copy(),
-            top_logprobs=parent.top_logprobs.copy(), draws=[0.0] * len(parent.times),
-            preemptions=0, num_placeholders=0, forks=[], unborn=[],
+            top_logprobs=parent.top_logprobs.copy(), draws=[],
+            preemptions=0, num_placeholders=0, num_steps_in_flight=0,
+            forks=[], pending_forks=[],
         )  # fmt: skip
 
-    def _bear(self, parent: Request, child: Request) -> None:
+    def _start_fork(self, parent: Request, child: Request) -> None:
         """Make a copy of `parent` a request of its own."""
         child.number, child.arrived, child.reused = (
             next(self._numbers),
             parent.arrived,
             parent.reused,
         )
-        born, unborn = len(parent.forks), int(parent.unborn[:1] == [child])
+        born, waited = len(parent.forks), int(parent.pending_forks[:1] == [child])
         # One statement with no call in it, so that no interrupt finds the child in between.
-        self.requests[child.number], parent.forks[born:], parent.unborn[:unborn] = (
+        self.requests[child.number], parent.forks[born:], parent.pending_forks[:waited] = (
             child,
             [child],
             [],
@@ -194,15 +207,25 @@ class RequestQueues:
             self._waiting.appendleft(child)
         else:
             child.row = self.table.fork(parent.row)
-            self.table.truncate(child.row, parent.num_computed_tokens)
-            child.num_computed_tokens = parent.num_computed_tokens
+            child.num_computed_tokens = self._written(parent)
+            self.table.truncate(child.row, child.num_computed_tokens)
             child.state, child.reused = "running", min(child.num_computed_tokens, child.prompt_len)
             self._running.append(child)
+
+    def _written(self, request: Request) -> int:
+        """Return how many of its tokens in the table have keys and values."""
+        loading = not self.table.connector.moves.loads.keys().isdisjoint(
+            self.table.pages[request.row]
+        )
+        if request.num_steps_in_flight or loading:
+            return request.num_computed_tokens
+        return self.table.seq_lens[request.row]
 
     def _publish(self, request: Request) -> None:
         """Only pages that have been written enter the prefix cache."""
         if request.prefix_cache and request.row >= 0 and request.error is None:
-            self.table.publish(request.row, request.ids[: request.num_computed_tokens])
+            tokens = request.ids[:-1] if request.state == "finished" else request.ids
+            self.table.publish(request.row, tokens[: self._written(request)])
 
     def _free(self, request: Request) -> None:
         if request.row >= 0:

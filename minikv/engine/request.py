@@ -32,7 +32,7 @@ class Request:
     _: KW_ONLY
     prefix_cache: bool = True  # whether it uses the prefix cache, and adds to it
     speculate: bool = True
-    unattended: bool = False  # its reader wants only the whole, so the loop may run a step ahead
+    run_ahead: bool = False  # its reader wants only the whole, so the loop may run a step ahead
     num_logprobs: int | None = None  # if set, record `logprobs`, and this many `top_logprobs`
     scores: list[float] | None = None  # if a list, it gets the prompt's log-probabilities
     logprobs: list[float] = field(default_factory=list)  # of each new token
@@ -41,8 +41,11 @@ class Request:
     error: Exception | None = None  # why it has failed
     num_computed_tokens: int = 0  # those whose keys and values are known to have been written
     num_placeholders: int = 0  # tokens that a step is picking, and that the host has yet to see
+    num_steps_in_flight: int = 0  # scheduled with a chunk of it, and not yet through `update`
     prefilling: bool = True  # it has gained no token since it was last admitted
-    unborn: list["Request"] = field(default_factory=list)  # forks that come with its first token
+    pending_forks: list["Request"] = field(
+        default_factory=list
+    )  # forks that come with its first token
     draws: list[float] = field(default_factory=list)  # the random number behind each new token
 
     @property
@@ -73,6 +76,7 @@ class Request:
     def next_draws(self, count: int) -> list[float]:
         """Return the next tokens' random numbers. A step that is taken again gets the same ones."""
         first = len(self.ids) - self.prompt_len + self.num_placeholders
+        self.draws += [0.0] * (first - len(self.draws))  # for tokens that took none
         while len(self.draws) < first + count:
             assert isinstance(self.sampler, Sampler)
             self.draws.append(self.sampler.draw())

@@ -61,6 +61,8 @@ class Runner:
         # A kernel's programs start in this order, and the short ones fill in at the end.
         chunks.sort(key=attrgetter("start"), reverse=True)
         logits = self.forward(chunks, last.picked if last else None)
+        if self.attention.graphs and any(c.picks and c.picks[0].on_host for c in chunks):
+            logits = logits.clone()  # a sampler may itself run the model
         picker = Picker(chunks, logits, sampler_of, step.stop_tokens)
         tokens = sample_tokens(logits, picker.rows, picker.samplings, self.attention.backend)
         on_host = tokens.to("cpu", non_blocking=True)

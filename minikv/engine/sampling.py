@@ -1,13 +1,15 @@
 """How a request's tokens are to be picked."""
 
 import math
-from numbers import Integral, Real
 
+import numpy
 import torch
 from torch import Tensor
 
+from ..kernels.batch import WHOLE
 from ..kernels.sampling.reference import Sampling, sample_twin
 
+REAL = (float, numpy.floating, *WHOLE)
 NOT_NUMBERS = "The logits hold NaN or infinity, so no token can be picked."
 
 
@@ -23,34 +25,35 @@ class Sampler:
         self, temperature: float = 0.0, top_p: float = 1.0, seed: int | None = None,
         top_k: int | None = None,
     ) -> None:  # fmt: skip
-        if not isinstance(temperature, float | Real) or not 0 <= temperature < math.inf:
+        if not isinstance(temperature, REAL) or not 0 <= temperature < math.inf:
             raise ValueError(f"temperature must be 0 or more, not {temperature!r}.")
-        if not isinstance(top_p, float | Real) or not 0 < top_p <= 1:
+        if not isinstance(top_p, REAL) or not 0 < top_p <= 1:
             raise ValueError(f"top_p must be above 0 and at most 1, not {top_p!r}.")
-        if seed is not None and not (isinstance(seed, int | Integral) and 0 <= int(seed) < 2**64):
+        if seed is not None and not (isinstance(seed, WHOLE) and 0 <= int(seed) < 2**64):
             raise ValueError(f"seed must be from 0 to 2**64 - 1, not {seed!r}.")
-        if top_k is not None and not (isinstance(top_k, int | Integral) and top_k >= 0):
+        if top_k is not None and not (isinstance(top_k, WHOLE) and top_k >= 0):
             raise ValueError(f"top_k must be a whole number, or 0 or None for all, not {top_k!r}.")
         self.temperature, self.top_p, self.top_k = float(temperature), float(top_p), int(top_k or 0)
-        self._generator = torch.Generator()  # on the host, so a seed means the same on any device
-        self._generator.manual_seed(self._generator.seed() if seed is None else int(seed))
-        self.unused: list[float] = []  # numbers that were drawn ahead, and that come next
-
-    @property
-    def generator(self) -> torch.Generator:
-        """The source of its numbers, which may be seeded again or replaced."""
-        self.unused.clear()
-        return self._generator
-
-    @generator.setter
-    def generator(self, generator: torch.Generator) -> None:
-        self._generator, self.unused = generator, []
+        self.generator = torch.Generator()  # on the host, so a seed means the same on any device
+        self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
+        with torch.inference_mode(False):  # drawing into it takes half as long as torch.rand
+            self._number = torch.empty((), dtype=torch.float64, device="cpu")
+        self._unused: list[float] = []
+        self._state = self._number  # the generator's, when those were given back
 
     def draw(self) -> float:
         """Return the next uniform number. Each token takes one, unless the sampler is greedy."""
-        if self.temperature and not self.unused:  # many cost no more than one
-            self.unused = torch.rand(32, dtype=torch.float64, generator=self._generator).tolist()
-        return self.unused.pop(0) if self.temperature else 0.0
+        if not self.temperature:
+            return 0.0
+        if self._unused and torch.equal(self._state, self.generator.get_state()):
+            return self._unused.pop(0)
+        self._unused = []
+        return self._number.uniform_(generator=self.generator).item()
+
+    def give_back(self, draws: list[float]) -> None:
+        """Take back numbers whose tokens never came. They come next, unless it is seeded again."""
+        if draws and self.temperature:
+            self._unused, self._state = draws + self._unused, self.generator.get_state()
 
     def sampling(self, draw: float) -> Sampling:
         return Sampling(self.temperature, self.top_k, self.top_p, draw)

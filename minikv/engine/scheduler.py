@@ -47,6 +47,7 @@ class Scheduler(RequestQueues):
         super().__init__(table, int(max_running), prefix_cache, stop_tokens, clock)
         self.token_budget, self.parts = int(token_budget), parts or Parts()
         self.ticks: list[Tick] = []
+        self.failed: list[Request] = []  # for which the last `schedule` could never find pages
         self._record, self._speculator = record, speculator
 
     def schedule(self, ahead: bool = False) -> Step:
@@ -56,17 +57,22 @@ class Scheduler(RequestQueues):
         placeholders. If someone would have to be preempted, the step is empty instead.
         """
         table, nothing = self.table, Step([], [], Moves({}, {}))
-        plan = self.plan(preempt=not ahead)
+        self.failed = []
+        if ahead and self._would_preempt():
+            return nothing
+        plan = self.plan()
         starts, room = {r: table.seq_lens[r.row] for r in plan}, self._room_for_drafts(plan)
         while True:
             try:
                 copies = table.extend({r.row: n + room.get(r, 0) for r, n in plan.items()})
                 break
-            except PoolFullError:  # the eviction policy spares pages that counted as available
+            except PoolFullError as error:  # the eviction policy spares pages that seemed available
                 if ahead:
                     return nothing
                 if not room and len(self.running) == 1:
-                    raise
+                    self.failed = self.running.copy()
+                    self._take(self.failed[0], Output([], error=error))
+                    return nothing
                 if not room:
                     plan.pop(youngest := self._running.pop(), None)
                     self._preempt(youngest)
@@ -82,6 +88,7 @@ class Scheduler(RequestQueues):
         for chunk in step.chunks:
             if (request := self.requests.get(chunk.request_id)) is None:  # it has ended meanwhile
                 continue
+            request.num_steps_in_flight -= 1
             if request.scores is not None and chunk.targets:
                 request.scores[chunk.start : chunk.end] = result.scores[chunk.request_id]
             if not chunk.picks:
@@ -91,12 +98,12 @@ class Scheduler(RequestQueues):
             if chunk.context:  # the room for drafts is given back
                 self.table.truncate(request.row, chunk.start + len(outputs[0].tokens))
             request.num_placeholders -= 1
-            family = [request, *request.unborn]
-            if request.unborn:
+            family = [request, *request.pending_forks]
+            if request.pending_forks:
                 request.num_computed_tokens = chunk.end
                 self._publish(request)
                 for fork in family[1:]:
-                    self._bear(request, fork)
+                    self._start_fork(request, fork)
             for each, output in zip(family, outputs, strict=True):
                 self._take(each, output)
             served += family
@@ -105,7 +112,7 @@ class Scheduler(RequestQueues):
     def sampler_of(self, request_id: int, pick: int) -> Sample:
         """Return the sampler behind one of a chunk's picks."""
         request = self.requests[request_id]
-        return (request.unborn[pick - 1] if pick else request).sampler
+        return (request.pending_forks[pick - 1] if pick else request).sampler
 
     def pending(self, request: Request) -> int:
         """Return how many of a running request's tokens have no place in the cache yet."""
@@ -118,11 +125,10 @@ class Scheduler(RequestQueues):
         """Return the new pages that the running requests need, up to their next tokens."""
         return self._pages_for(self._pending(self.running))
 
-    def plan(self, preempt: bool = True) -> dict[Request, int]:
+    def plan(self) -> dict[Request, int]:
         """Preempt or admit, and return how many tokens each request is to feed."""
         pending, preempted = self._pending(self.running), deque[Request]()
-        if (needed := self._pages_for(pending)) > self.table.available and not preempt:
-            return {}
+        needed = self._pages_for(pending)
 
         def free(request: Request) -> None:
             nonlocal needed
@@ -131,17 +137,27 @@ class Scheduler(RequestQueues):
 
         self.parts.make_room(self.running, preempted, lambda: needed <= self.table.available, free)
         self._waiting.extendleft(reversed(preempted))
+        while self._waiting and self._waiting[0].done:
+            self._waiting.popleft()
         if self._waiting and (not preempted or not self.running):  # a preemption bars admission
             budget = self.token_budget - sum(pending.values())
             pending |= self._pending(self._admit(budget, self.table.available - needed))
-        if self.busy and not self.running:
-            raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")
+        if not self.running:
+            if self._waiting:
+                raise PoolFullError("Requests outside this scheduler hold the pages that it needs.")
+            self.requests.clear()  # any that are left were taken out of the queues by hand
         counts = self.parts.share_budget(list(pending.values()), self.token_budget)
         plan = {request: n for request, n in zip(pending, counts, strict=True) if n}
-        if self._record and (plan or preempt):
+        if self._record and (plan or not self.running):
             out = [request for request in preempted if request.state == "waiting"]
             self.ticks.append(make_tick(self.table, plan, self.running, [*self.waiting], out))
         return plan
+
+    def _would_preempt(self) -> bool:
+        # A token takes at most a page, and a copy one more. That nearly always settles it.
+        seq_lens = self.table.seq_lens
+        most = sum([len(r.ids) + 2 - seq_lens[r.row] for r in self.running])
+        return most > self.table.available and self.claimed() > self.table.available
 
     def _pending(self, requests: list[Request]) -> dict[Request, int]:
         return {request: count for request in requests if (count := self.pending(request))}
@@ -190,7 +206,7 @@ class Scheduler(RequestQueues):
             self.table.available - self.claimed(),
         )
         for r in plan:
-            if r.speculate and self.pending(r) == 1 and r.remaining > 1 and not r.unborn:
+            if r.speculate and self.pending(r) == 1 and r.remaining > 1 and not r.pending_forks:
                 slots = self._speculator.slots_needed(len(r.ids))
                 pages = ceil_div(len(r.ids) + slots, size) - ceil_div(len(r.ids), size)
                 if slots and guesses <= budget and pages <= spare:
@@ -199,10 +215,11 @@ class Scheduler(RequestQueues):
 
     def _chunk(self, request: Request, start: int, count: int, drafting: bool) -> Chunk:
         ids, end, picks = request.ids, start + count, []
+        request.num_steps_in_flight += 1
         tokens = ids[start:end] or [PLACEHOLDER]
         if end == len(ids) + request.num_placeholders:
             depth = self._speculator.drafter.steps + 1 if drafting else 1
-            picks = list(map(_pick, (request, *request.unborn), repeat(depth)))
+            picks = list(map(_pick, (request, *request.pending_forks), repeat(depth)))
             request.num_placeholders += 1
         # A scored prompt's last token has no successor, so it is given itself.
         targets = [] if request.scores is None else (ids[start + 1 : end + 1] + ids[-1:])[:count]

@@ -131,7 +131,7 @@ class Generation:
     def read(self) -> str:
         """Run to the end, and return the whole text. On a GPU that is faster than iterating."""
         if self._request is not None:
-            self._request.unattended = True
+            self._request.run_ahead = True
         for _ in self:
             pass
         return self.text

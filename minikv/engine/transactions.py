@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Callable
 from threading import RLock
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -14,44 +14,45 @@ class Transactions:
     """All that changes an engine goes through `run`, whichever thread or server it comes from.
 
     The stop button can raise between any two lines, and no undo could be written for each of those
-    places. So a change brings a `repair`, which rebuilds the books from what is certain.
+    places. So a change brings a `repair`, which rebuilds the bookkeeping from what is certain.
     """
 
     def __init__(self) -> None:
         self.lock = RLock()
-        self.open = False  # to whoever holds the lock: is this call inside a change?
-        self._repair: Callable[[], None] | None = None
+        self.inside: tuple[object, ...] = ()  # to whoever holds the lock: the open changes' owners
+        self._repairs: list[Callable[[], None]] = []  # one for each change that has not ended well
 
-    def run(self, change: Callable[[], T], repair: Callable[[], None]) -> T:
+    def run(self, owner: object, change: Callable[[], T], repair: Callable[[], None]) -> T:
         # A tensor that is made in inference mode could not be written outside it.
         with self.lock, torch.inference_mode(False):
-            if self.open:
-                return change()
-            collecting = gc.isenabled()
+            outer, collecting = self.inside, gc.isenabled()
             try:
                 # A step makes and drops thousands of objects. Counting those, Python would search
                 # its whole heap now and then, for as long as dozens of steps take.
                 gc.disable()
-                self.open = True
-                self._mend()  # in case that the last repair was interrupted too
-                self._repair = repair
+                self.inside = (*outer, owner)
+                self._mend(len(outer))  # in case the last repair was interrupted too
+                self._repairs.append(repair)
                 result = change()
-                self._repair = None
-                self._close(collecting)
+                self._repairs.pop()
+                self._leave(outer, collecting)
                 return result
             except BaseException:
                 try:
-                    self._mend()
+                    self._mend(len(outer))
                 finally:
-                    self._close(collecting)
+                    self._leave(outer, collecting)
                 raise
 
-    def _close(self, collecting: bool) -> None:
-        self.open = False
+    def _mend(self, depth: int) -> None:
+        while len(self._repairs) > depth:
+            self._repairs[-1]()
+            self._repairs.pop()
+
+    def _leave(self, outer: tuple[object, ...], collecting: bool) -> None:
+        self.inside = outer
         if collecting:
             gc.enable()
 
-    def _mend(self) -> None:
-        if self._repair is not None:
-            self._repair()
-            self._repair = None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Transactions, ()  # a copy of an engine gets a lock of its own

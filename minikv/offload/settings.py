@@ -63,11 +63,11 @@ class HostCache:
         unsized = self.ratio is None and self.gigabytes is None
         return {"ratio": 4 if unsized else self.ratio, "gigabytes": self.gigabytes}
 
-    def tier(self, back_end: AttentionBackend, books: dict[str, Any]) -> HostTier:
+    def tier(self, back_end: AttentionBackend, table_options: dict[str, Any]) -> HostTier:
         """Return the host tier of a back end's pool, with its table. An engine calls this."""
         pool, parts = back_end.pool, back_end.parts
         host = HostPool(pool, **self.size, layout=self.layout, parts=parts)
-        table = TieredTable(pool.num_pages, pool.page_size, host.allocator, **books)
+        table = TieredTable(pool.num_pages, pool.page_size, host.allocator, **table_options)
         io = self.io or LAYOUTS[self.layout][0]
         return HostTier(table, pool, host, back_end.streams, io, parts, back_end.backend)
 

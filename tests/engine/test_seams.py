@@ -225,8 +225,11 @@ def test_a_policy_that_spares_pages_ends_in_a_full_pool(device, how, host_cache)
     finish(server, [server.add(OPENING[:33], 1)], device)
     server.scheduler.prefix_cache = False
     finish(server, [server.add([token], NEW) for token in (1, 2, 3)], device)  # they take turns
-    request = server.add([9] * 17, 1)
+    large, small = server.add([9] * 17, 1), server.add([1], NEW)
+    finish(server, [small], device)
+    assert isinstance(large.error, PoolFullError)
+    server.add([9] * 17, 1)
     with pytest.raises(PoolFullError, match="4 free pages, not the 5 needed"):
         server.run()
     engine.reset_prefix_cache()
-    finish(server, [request], device)
+    finish(server, [server.add([9] * 17, 1)], device)

@@ -87,7 +87,7 @@ class Machine:
         request = self.scheduler.make(
             prompt, dice.randint(1, 14), self.sampler(), forks, num_logprobs=logprobs
         )
-        self.requests += [request, *request.unborn]
+        self.requests += [request, *request.pending_forks]
         self.server.submit(request)
 
     def step(self):

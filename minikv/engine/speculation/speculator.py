@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...cache.specs import CacheSpec
 from ...kernels.sampling.reference import token_odds
+from ...models.llama import Llama
 from ...parts import Parts
 from ..attention import depths
 from ..picking import Path, Picker, PickError
@@ -39,6 +40,9 @@ class Drafter(Protocol):
     def specs(self) -> list[CacheSpec]:
         """What it keeps in the pool."""
 
+    def check(self, model: Llama, attention: object) -> None:
+        """Refuse a model, or a user's attention function, that it cannot work with."""
+
     def slots_needed(self, seq_len: int, page_size: int, parts: Parts) -> int:
         """Return the slots that it takes after the root, while it guesses."""
 
@@ -55,11 +59,11 @@ class Speculator:
         paths: Counter[tuple[int, ...]],
     ) -> None:  # fmt: skip
         self.drafter, self.parts, self.page_size = drafter, parts, page_size
-        self.context, self.paths = context, paths
+        self.context, self.paths, self.guessing = context, paths, True
 
     def slots_needed(self, seq_len: int) -> int:
         """Return the room that a round takes after `seq_len` tokens, or 0 if there can be none."""
-        if seq_len + self.drafter.steps > self.context:
+        if not self.guessing or seq_len + self.drafter.steps > self.context:
             return 0
         guessing = self.drafter.slots_needed(seq_len, self.page_size, self.parts)
         return max(guessing, self.drafter.nodes - 1)
