@@ -205,6 +205,7 @@ class LLM:
                 ]
                 sampler, *forks = (Sampler(t, p, each, k) for each in seeds)
                 settings = {"prefix_cache": prefix_cache, "num_logprobs": num_logprobs(wanted)}
+                settings["draws_at_once"] = 32  # the samplers are this call's own
                 ids = self.encode(prompt, chat=chat)
                 requests.append(engine.make_request(ids, length, sampler, forks=forks, **settings))
                 stops.append(stop_strings(strings))

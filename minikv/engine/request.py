@@ -33,6 +33,7 @@ class Request:
     prefix_cache: bool = True  # whether it uses the prefix cache, and adds to it
     speculate: bool = True
     run_ahead: bool = False  # its reader wants only the whole, so the loop may run a step ahead
+    draws_at_once: int = 1  # more is quicker, but only right if nothing else uses its generator
     num_logprobs: int | None = None  # if set, record `logprobs`, and this many `top_logprobs`
     scores: list[float] | None = None  # if a list, it gets the prompt's log-probabilities
     logprobs: list[float] = field(default_factory=list)  # of each new token
@@ -77,9 +78,9 @@ class Request:
         """Return the next tokens' random numbers. A step that is taken again gets the same ones."""
         first = len(self.ids) - self.prompt_len + self.num_placeholders
         self.draws += [0.0] * (first - len(self.draws))  # for tokens that took none
-        while len(self.draws) < first + count:
+        if (missing := first + count - len(self.draws)) > 0:
             assert isinstance(self.sampler, Sampler)
-            self.draws.append(self.sampler.draw())
+            self.draws += self.sampler.draw(max(missing, self.draws_at_once))
         return self.draws[first : first + count]
 
     def __repr__(self) -> str:

@@ -36,19 +36,18 @@ class Sampler:
         self.temperature, self.top_p, self.top_k = float(temperature), float(top_p), int(top_k or 0)
         self.generator = torch.Generator()  # on the host, so a seed means the same on any device
         self.generator.manual_seed(self.generator.seed() if seed is None else int(seed))
-        with torch.inference_mode(False):  # drawing into it takes half as long as torch.rand
-            self._number = torch.empty((), dtype=torch.float64, device="cpu")
         self._unused: list[float] = []
-        self._state = self._number  # the generator's, when those were given back
+        self._state = torch.empty(0)  # the generator's, when those were given back
 
-    def draw(self) -> float:
-        """Return the next uniform number. Each token takes one, unless the sampler is greedy."""
+    def draw(self, count: int = 1) -> list[float]:
+        """Return the next uniform numbers. Each token takes one, unless the sampler is greedy."""
         if not self.temperature:
-            return 0.0
-        if self._unused and torch.equal(self._state, self.generator.get_state()):
-            return self._unused.pop(0)
-        self._unused = []
-        return self._number.uniform_(generator=self.generator).item()
+            return [0.0] * count
+        if self._unused and not torch.equal(self._state, self.generator.get_state()):
+            self._unused = []
+        draws, self._unused = self._unused[:count], self._unused[count:]
+        fresh = torch.rand(count - len(draws), dtype=torch.float64, generator=self.generator)
+        return draws + fresh.tolist()
 
     def give_back(self, draws: list[float]) -> None:
         """Take back numbers whose tokens never came. They come next, unless it is seeded again."""
@@ -60,6 +59,6 @@ class Sampler:
 
     def __call__(self, logits: Tensor) -> int:
         """Pick a token from logits [vocab_size]."""
-        if (token := int(sample_twin(logits[None], [0], [self.sampling(self.draw())]))) < 0:
+        if (token := int(sample_twin(logits[None], [0], [self.sampling(*self.draw())]))) < 0:
             raise ValueError(NOT_NUMBERS)
         return token

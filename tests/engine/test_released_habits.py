@@ -93,5 +93,5 @@ def test_a_sampler_takes_one_number_a_token_however_far_the_loop_looked(device, 
         server.run()
         if reseeding:
             generator.manual_seed(5)
-        assert sampler.draw() == [numbers.draw() for _ in range(1 if reseeding else 4)][-1]
+        assert sampler.draw() == numbers.draw(1 if reseeding else 4)[-1:]
         numbers.generator.manual_seed(5)
