@@ -45,12 +45,13 @@ def test_the_readme_repeats_the_measured_figures(suite):
     assert re.search(rf"\*\*{speed:.2f}×\*\*[^*]* for {suite}", readme)
 
 
-def test_the_readme_repeats_the_engines_figures():
-    rows = [row for row in recorded_results()["rows"] if row["suite"] == "engine"]
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    for row, words in zip(rows[:2], ["`generate`", "static cache"], strict=True):
-        assert words.strip("`") in row["peer"]
-        assert re.search(rf"\*\*{row['peer_us'] / row['ours_us']:.2f}×\*\*[^*]* {words}", readme)
+def test_the_readme_leads_with_the_serving_figures():
+    rows = [row for row in recorded_results()["rows"] if row["suite"] == "serving"]
+    speeds = sorted(row["peer_us"] / row["ours_us"] for row in rows)
+    lead = (ROOT / "README.md").read_text(encoding="utf-8").split("## Speed\n\n")[1].split("\n")[0]
+    assert {row["peer"] for row in rows} == {"mini-sglang"} and len(rows) == 5
+    assert f"**{mean_speed(rows, 'serving'):.2f}×** the speed of mini-sglang" in lead
+    assert f"from {speeds[0]:.2f}× to {speeds[-1]:.2f}×" in lead
 
 
 def test_every_suite_is_published():

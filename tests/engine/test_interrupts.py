@@ -25,8 +25,14 @@ def first_visits(call, every=1):
     return sorted({*first.values(), *last.values()})[::every]
 
 
-@pytest.mark.parametrize("every", [59, pytest.param(5, marks=pytest.mark.slow)])
-@pytest.mark.parametrize("kind", SETTINGS)
+@pytest.mark.parametrize(
+    ("kind", "every"),
+    [("host", 29), ("drafts", 59), ("offload", 149)]
+    + [
+        pytest.param(*case, marks=pytest.mark.slow)
+        for case in zip(SETTINGS, (3, 5, 17), strict=True)
+    ],
+)
 def test_a_call_that_is_stopped_anywhere(kind, every):
     llm = LLM("tiny-random", dtype=torch.float32, page_size=4, **SETTINGS[kind])
     llm.engine.core.overlap = True

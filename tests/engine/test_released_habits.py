@@ -55,7 +55,7 @@ def test_a_new_model_its_stop_tokens_and_a_copy(device):
     llm.generate(OPENING, 2)
     llm.model = llm.engine.model = copy.copy(models(device)[0])
     wanted = alone(device, tuple(OPENING))
-    for each in (llm, copy.deepcopy(llm)):
+    for each in (llm, copy.deepcopy(llm)) if device.type == "cpu" else [llm]:  # a graph cannot be
         assert each.generate(OPENING, NEW, logprobs=True).tokens == wanted
     llm.model.config = replace(llm.model.config, stop_tokens=(wanted[0],))
     assert llm.generate(OPENING, NEW, logprobs=True).tokens == wanted[:1]

@@ -172,7 +172,7 @@ class Machine:
 @pytest.mark.parametrize("memory", ["device", "host", "offload"])
 def test_any_history(llama, reference, rounding, memory, kv_dtype, drafts, seed):
     machine = Machine(llama, memory, kv_dtype, drafts, seed)
-    machine.run(70)
+    machine.run(70 if memory == "offload" else 120)
     # A last bit of float32 can tip a key to the next FP8 code, which is 6% away.
     machine.judge(*((rounding, 0.03) if kv_dtype else (reference, 1e-4)), drafts != "rejection")
     assert machine.seen["interrupts"] and machine.seen["tokens"] > 30
