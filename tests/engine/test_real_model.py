@@ -1,9 +1,12 @@
 """SmolLM2 on the paged cache picks the very tokens that transformers picks."""
 
+import io
+
 import pytest
 import torch
 
 from minikv import LLM
+from minikv.cli import main
 from minikv.engine import Engine, ModelError
 from minikv.models.checkpoint import find_model
 
@@ -73,3 +76,30 @@ def test_greedy_tokens_through_the_triton_kernels(needs_triton, llm, continuatio
     prompt, wanted, _ = continuations[1]
     engine = Engine(llm.model, 8, 4, backend="triton")
     assert list(engine.generate(prompt, 3, chunk_size=12)) == wanted[:3]
+
+
+def test_the_commands_give_transformers_text(llm, continuations, capsys, monkeypatch):
+    from transformers import AutoModelForCausalLM
+
+    flags = ["--dtype", "float32", "--max-new-tokens", str(NEW_TOKENS)]
+    assert main(["generate", PROMPTS[1][0], *flags]) == 0
+    assert capsys.readouterr().out == continuations[1][2]
+
+    model = AutoModelForCausalLM.from_pretrained(find_model(MODEL), dtype=torch.float32)
+    turns, messages = ["What is the capital of France?", "And of Italy?"], []
+    for turn in turns:
+        messages.append({"role": "user", "content": turn})
+        inputs = llm.tokenizer.apply_chat_template(
+            messages, add_generation_prompt=True, return_tensors="pt"
+        )
+        new = model.generate(**inputs, max_new_tokens=NEW_TOKENS, do_sample=False)[
+            0, inputs["input_ids"].shape[1] :
+        ]
+        messages.append(
+            {"role": "assistant", "content": llm.tokenizer.decode(new, skip_special_tokens=True)}
+        )
+    monkeypatch.setattr("sys.stdin", io.StringIO("\n".join(turns)))
+    assert main(["chat", *flags]) == 0
+    out, err = capsys.readouterr()
+    assert out == "".join(message["content"] + "\n" for message in messages[1::2])
+    assert "Reused 32 of 59" in err
