@@ -1,7 +1,10 @@
 """The pages that are made from the package."""
 
+import re
+
 import pytest
 
+from minikv.course.book import core
 from minikv.course.book.docstrings import to_markdown
 from minikv.course.book.needs import read_needs
 
@@ -51,3 +54,11 @@ def test_a_lesson_without_its_opening_is_refused():
 )
 def test_a_docstring_keeps_its_shapes(docstring, markdown):
     assert to_markdown(docstring, {"Pool": "minikv.cache.Pool"}) == markdown
+
+
+def test_the_architecture_page_counts_each_line_of_the_library_once():
+    sizes = [
+        int(n.replace(",", "")) for n in re.findall(r"\| ([\d,]+) \|$", core.reading_order(), re.M)
+    ]
+    assert all(sizes) and len(sizes) == len(core.CORE) + len(core.BEYOND) + 1
+    assert sum(sizes) == core.count_lines(core.files_of(*core.LIBRARY))

@@ -31,23 +31,41 @@ CORE = {
     "engine/text.py": "The token becomes text, unless that may be the start of a stop string.",
     "engine/transactions.py": "If anything raised on the way, the books are repaired.",
 }
+BEYOND = {
+    "Launchers, argument checks and settings for the core's kernels, and their twins": (
+        "kernels/*.py kernels/attention kernels/store"
+    ),
+    "Sampling on the device": "kernels/sampling engine/sampling.py",
+    "Speculation": "engine/speculation kernels/drafts kernels/copy",
+    "FP8, latent and sparse caches": "kernels/fp8 kernels/latent kernels/sparse models/latent.py",
+    "Offload and the host tier": "offload cache/host.py kernels/transfer",
+    "Streams, real and simulated": "streams",
+    "Checkpoints and configs": "models/c*.py models/loading.py models/tiny.py",
+}
 
 
-def count_lines(*names: str) -> int:
-    paths = (PACKAGE / name for name in names)
-    files = (file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path]))
+def files_of(*patterns: str) -> set[Path]:
+    paths = [path for pattern in patterns for path in PACKAGE.glob(pattern)]
+    return {file for path in paths for file in (path.rglob("*.py") if path.is_dir() else [path])}
+
+
+def count_lines(files: set[Path]) -> int:
     return sum(len(file.read_bytes().splitlines()) for file in files)
 
 
 def reading_order() -> str:
-    rows = [
-        f"| {number} | `{name}` | {what} | {count_lines(name)} |"
-        for number, (name, what) in enumerate(CORE.items(), 1)
-    ]
-    size = (
-        f"The core is **{count_lines(*CORE):,} lines**, with its comments and blank lines. "
-        f"The whole library, from kernels to engine, has {count_lines(*LIBRARY):,}. The rest is "
-        "what the core calls without your needing to read it (argument checks, launch settings, "
-        "the sampling kernel, checkpoints, streams), and the topics that plug into it."
+    core, library = files_of(*CORE), files_of(*LIBRARY)
+    topics = {topic: files_of(*names.split()) - core for topic, names in BEYOND.items()}
+    topics["Putting an engine together, its other ways in, and the table of parts"] = (
+        library.difference(core, *topics.values())
     )
-    return "\n".join(["| | File | What happens | Lines |", "|--:|---|---|--:|", *rows, "", size])
+    lines = ["| | File | What happens | Lines |", "|--:|---|---|--:|"]
+    for number, (name, what) in enumerate(CORE.items(), 1):
+        lines.append(f"| {number} | `{name}` | {what} | {count_lines(files_of(name))} |")
+    lines.append(
+        f"\nThe core is **{count_lines(core):,} lines**, with its comments and blank lines. The "
+        f"whole library, from kernels to engine, has {count_lines(library):,}. A reader may skip "
+        "the rest:\n\n| Beyond the core | Lines |\n|---|--:|"
+    )
+    lines += [f"| {topic} | {count_lines(files):,} |" for topic, files in topics.items()]
+    return "\n".join(lines)
