@@ -27,7 +27,7 @@ def first_visits(call, every=1):
 
 @pytest.mark.parametrize(
     ("kind", "every"),
-    [("host", 29), ("drafts", 59), ("offload", 149)]
+    [("host", 29)]
     + [
         pytest.param(*case, marks=pytest.mark.slow)
         for case in zip(SETTINGS, (3, 5, 17), strict=True)

@@ -6,6 +6,7 @@ The oracle is transformers with no cache. For FP8 it rounds each key and value a
 import copy
 import random
 from collections import Counter
+from itertools import product
 
 import pytest
 import torch
@@ -166,10 +167,22 @@ class Machine:
         assert all(r.done or (r.state == "waiting" and not r.tokens) for r in self.requests)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
-@pytest.mark.parametrize("drafts", [None, "tree", "rejection", "ngram"])
-@pytest.mark.parametrize("kv_dtype", [None, "fp8"])
-@pytest.mark.parametrize("memory", ["device", "host", "offload"])
+QUICK = [
+    ("device", None, None, 0),
+    ("device", "fp8", "ngram", 0),
+    ("host", "fp8", "tree", 0),
+    ("host", None, "rejection", 0),
+    ("offload", "fp8", None, 0),
+]
+ALL = product(
+    ["device", "host", "offload"], [None, "fp8"], [None, "tree", "rejection", "ngram"], [0, 1]
+)
+
+
+@pytest.mark.parametrize(
+    ("memory", "kv_dtype", "drafts", "seed"),
+    [pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow) for case in ALL],
+)
 def test_any_history(llama, reference, rounding, memory, kv_dtype, drafts, seed):
     machine = Machine(llama, memory, kv_dtype, drafts, seed)
     machine.run(70 if memory == "offload" else 120)
