@@ -12,7 +12,7 @@ from minikv.models.families import FAMILIES
 from tests.engine.models import token_ids
 from tests.families.checkpoints import CHANGES, WINDOW, assert_right, logprobs
 
-# One of each kind of cache runs in the quick suite, on Triton as well.
+# One of each kind of cache is scored on Triton in the quick suite.
 KINDS = ["gpt_oss", "deepseek_v32", "qwen3_next"]
 NAMED = ["deepseek_v3", "gemma2", "gemma3_text", "mistral", "phi3", "qwen3_5_text", "qwen3_moe"]
 NAMED += ["qwen3 yarn", *KINDS]
@@ -60,7 +60,7 @@ def test_batching_chunks_preemption_reuse_and_the_host_tier(model_of, monkeypatc
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", CHANGES)
 def test_the_same_on_triton(model_of, monkeypatch, needs_triton, name):
     monkeypatch.setenv("MINIKV_BACKEND", "triton")
     through_everything(name, model_of(name))
