@@ -11,9 +11,10 @@ from ...kernels.attention import steps
 from ...kernels.attention.reference import merge_twin, weigh_values
 from ..checking.exercise import Case, Exercise, Mistake, Values, named
 from ..checking.inputs import RandomInputs, output
-from .shared import solutions
 from .shared.harnesses import call_softmax_step
 from .shared.oracles import attend, softmax_average
+from .shared.solutions.attention import online_step
+from .shared.solutions.kernels import dense_kernel
 
 HUGE = 140  # exp() and exp2() of this overflow in float32
 
@@ -245,7 +246,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.online_step,
+        solution=online_step,
         lesson=5,
         cases=online_cases,
         run=run_online,
@@ -319,7 +320,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.dense_kernel,
+        solution=dense_kernel,
         lesson=5,
         cases=dense_cases,
         run=run_dense,

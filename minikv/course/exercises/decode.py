@@ -13,9 +13,9 @@ from ...kernels.attention import steps
 from ...kernels.attention.reference import group_scores
 from ..checking.exercise import Case, Difference, Exercise, Mistake, Values
 from ..checking.inputs import RandomInputs, output
-from .shared import solutions
 from .shared.harnesses import call_group_rows, call_merge_splits, call_split_range
 from .shared.oracles import attend, softmax_average, tokens_of
+from .shared.solutions.kernels import plain_decode_kernel
 
 TILE = 8
 LARGEST = "its largest temporary tensor"
@@ -198,7 +198,7 @@ SPAN = "tl.cdiv(tl.cdiv(seq_len, TILE), num_splits) * TILE"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.plain_decode_kernel,
+        solution=plain_decode_kernel,
         lesson=6,
         cases=plain_cases,
         run=run_plain,

@@ -27,9 +27,9 @@ from ..checking.inputs import NO_PAGE, RandomInputs, output, scrambled
 from ..checking.judge import compare
 from .causes import fp8 as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.harnesses import call_load_fp8_tile, call_quantise_step
 from .shared.oracles import e4m3_values, nearest_e4m3
+from .shared.solutions.keeping_less import e4m3_value
 
 TILE = 8
 LOG_SCALES = "log2(scales)"
@@ -184,7 +184,7 @@ SCALE_LOAD = "cache.scale_head_stride, mask=live, other=0.0"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.e4m3_value,
+        solution=e4m3_value,
         lesson=12,
         cases=byte_cases,
         run=run_byte,

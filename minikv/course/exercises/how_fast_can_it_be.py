@@ -17,8 +17,8 @@ from ..checking.inputs import RandomInputs, output
 from ..demos.stopwatch import ToyDevice
 from .causes import how_fast_can_it_be as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.harnesses import call_count_splits
+from .shared.solutions.speed import choose_splits
 
 
 def work_cases(draws: RandomInputs) -> Iterator[Case]:
@@ -233,7 +233,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.choose_splits,
+        solution=choose_splits,
         lesson=18,
         cases=split_cases,
         run=lambda answer, **args: {"splits": answer(*args.values())},

@@ -12,7 +12,7 @@ from ..checking.exercise import Case, Exercise, Fault, Mistake, Values, WrongSha
 from ..checking.inputs import RandomInputs
 from .causes import keeping_less as rules
 from .causes import with_causes
-from .shared.later_solutions import heavy_hitters, page_bounds
+from .shared.solutions.keeping_less import heavy_hitters, page_bounds
 from .shared.untouched import call_on_copies
 
 

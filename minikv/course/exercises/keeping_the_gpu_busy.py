@@ -15,7 +15,8 @@ from ..checking.inputs import RandomInputs
 from ..demos.overlap import SimulatedEngine
 from .causes import keeping_the_gpu_busy as rules
 from .causes import with_causes
-from .shared import solutions
+from .shared.solutions.attention import attend_one_token, cascade_decode
+from .shared.solutions.speed import run_ahead
 
 Pair = tuple[Tensor, Tensor]
 
@@ -130,10 +131,7 @@ def run_cascade(answer: Any, q: Tensor, prefix: Tensor, own: list[Tensor]) -> Va
 
 
 def cascade_oracle(q: Tensor, prefix: Tensor, own: list[Tensor]) -> Values:
-    outs = [
-        solutions.attend_one_token(x, *torch.cat([prefix, kv], 1))
-        for x, kv in zip(q, own, strict=True)
-    ]
+    outs = [attend_one_token(x, *torch.cat([prefix, kv], 1)) for x, kv in zip(q, own, strict=True)]
     return {
         "out": torch.stack(outs),
         "the keys given to attend": sum(x.shape[1] for x in (prefix, *own)),
@@ -214,7 +212,7 @@ LAST_UPDATE = "\n    if running is not None:"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.run_ahead,
+        solution=run_ahead,
         lesson=20,
         cases=loop_cases,
         run=run_loop,
@@ -261,7 +259,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.cascade_decode,
+        solution=cascade_decode,
         lesson=20,
         cases=cascade_cases,
         run=run_cascade,

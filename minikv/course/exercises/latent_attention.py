@@ -14,9 +14,9 @@ from ..checking.exercise import Case, Exercise, Mistake, Values, named
 from ..checking.inputs import RandomInputs, output
 from .causes import latent_attention as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.harnesses import call_latent_scores
 from .shared.oracles import softmax_average
+from .shared.solutions.attention import expand_latents
 
 ROWS, TILE = 16, 16
 
@@ -117,7 +117,7 @@ def score_oracle(
 
 EXERCISES = [
     Exercise(
-        solution=solutions.expand_latents,
+        solution=expand_latents,
         lesson=13,
         cases=expand_cases,
         run=lambda answer, **args: named(answer(*args.values()), "keys", "values"),

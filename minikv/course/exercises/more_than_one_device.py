@@ -22,7 +22,8 @@ from ..checking.exercise import (
 from ..checking.inputs import RandomInputs
 from .causes import more_than_one_device as rules
 from .causes import with_causes
-from .shared.later_solutions import arrival_times, hand_over
+from .shared.solutions.reuse import hand_over
+from .shared.solutions.speed import arrival_times
 
 HIDDEN = 5
 

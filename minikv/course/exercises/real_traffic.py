@@ -12,7 +12,7 @@ from ..checking.exercise import Case, Exercise, Fault, Mistake, Values, WrongSha
 from ..checking.inputs import RandomInputs
 from .causes import real_traffic as rules
 from .causes import with_causes
-from .shared import solutions
+from .shared.solutions.reuse import stack_depths
 
 Prompts = list[list[int]]
 LOOKS = 30  # at each block, on average; one pass over the trace takes about 4
@@ -191,7 +191,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.stack_depths,
+        solution=stack_depths,
         lesson=24,
         cases=depth_cases,
         run=run_per_block,

@@ -23,7 +23,7 @@ from ..checking.exercise import (
 from ..checking.inputs import RandomInputs
 from .causes import recurrent_state as rules
 from .causes import with_causes
-from .shared.later_solutions import rewind
+from .shared.solutions.reuse import rewind
 from .shared.untouched import call_on_copies
 
 

@@ -19,7 +19,7 @@ from ..checking.exercise import (
 from ..checking.inputs import RandomInputs
 from .causes import sharing_prefixes as rules
 from .causes import with_causes
-from .shared import solutions
+from .shared.solutions.reuse import chain_hashes
 from .shared.trees import SAMPLE, Spec, build, describe, labels_of, random_tree, text_of
 
 DEEP = 3000
@@ -242,7 +242,7 @@ PAGE = "tuple(tokens[end - page_size : end])"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.chain_hashes,
+        solution=chain_hashes,
         lesson=9,
         cases=hash_cases,
         run=run_hashes,

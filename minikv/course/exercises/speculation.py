@@ -23,8 +23,8 @@ from ..checking.exercise import (
 from ..checking.inputs import RandomInputs, output
 from .causes import speculation as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.harnesses import call_tree_step
+from .shared.solutions.reuse import accept_chain
 
 TILE = 8
 TWO_BRANCHES = [-1, 0, 1, 2, 0, 4, 5]
@@ -163,7 +163,7 @@ ASK_EACH = "[choose(p) for p in parents if p == path[-1]] * 0"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.accept_chain,
+        solution=accept_chain,
         lesson=10,
         cases=chain_cases,
         run=run_chain,

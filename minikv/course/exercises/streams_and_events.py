@@ -10,8 +10,8 @@ from ..checking.inputs import RandomInputs
 from ..demos.streams import Rig
 from .causes import streams_and_events as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.schedules import best_time, explainer, hold_up, in_order, observe_schedule, scenes
+from .shared.solutions.speed import load_and_attend
 
 
 def overlap_cases(draws: RandomInputs) -> Iterator[Case]:
@@ -148,7 +148,7 @@ COPY = "buffer.copy_from(block)"
 
 EXERCISES = [
     Exercise(
-        solution=solutions.load_and_attend,
+        solution=load_and_attend,
         lesson=15,
         cases=overlap_cases,
         run=run_overlap,

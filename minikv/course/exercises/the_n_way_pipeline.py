@@ -12,8 +12,8 @@ from ..checking.inputs import RandomInputs
 from ..demos.streams import Rig
 from .causes import the_n_way_pipeline as rules
 from .causes import with_causes
-from .shared import solutions
 from .shared.schedules import best_time, explainer, hold_up, in_order, observe_schedule, scenes
+from .shared.solutions.speed import pass_time
 
 
 def ring_cases(draws: RandomInputs) -> Iterator[Case]:
@@ -206,7 +206,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.pass_time,
+        solution=pass_time,
         lesson=16,
         cases=time_cases,
         run=lambda answer, **args: {"the time": answer(*args.values())},

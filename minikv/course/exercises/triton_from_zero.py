@@ -10,7 +10,14 @@ from ...kernels.views import ceil_div
 from ..checking import guard
 from ..checking.exercise import Case, Exercise, Fault, Mistake, Values
 from ..checking.inputs import RandomInputs, output, scrambled
-from .shared import launchers, solutions
+from .shared import launchers
+from .shared.solutions.kernels import (
+    copy_2d_kernel,
+    copy_kernel,
+    row_max_kernel,
+    scores_kernel,
+    tile_offsets,
+)
 
 
 def copy_cases(draws: RandomInputs) -> Iterator[Case]:
@@ -152,7 +159,7 @@ def run_add_bias(answer: Any, x: Tensor, bias: Tensor) -> Values:
 
 EXERCISES = [
     Exercise(
-        solution=solutions.copy_kernel,
+        solution=copy_kernel,
         lesson=3,
         cases=copy_cases,
         run=run_copy,
@@ -194,7 +201,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.tile_offsets,
+        solution=tile_offsets,
         lesson=3,
         cases=offset_cases,
         run=lambda answer, **args: {"offsets": answer(*args.values())},
@@ -217,7 +224,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.copy_2d_kernel,
+        solution=copy_2d_kernel,
         lesson=3,
         cases=copy_2d_cases,
         run=run_copy_2d,
@@ -273,7 +280,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.row_max_kernel,
+        solution=row_max_kernel,
         lesson=3,
         cases=max_cases,
         run=run_max,
@@ -330,7 +337,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.scores_kernel,
+        solution=scores_kernel,
         lesson=3,
         cases=scores_cases,
         run=run_scores,

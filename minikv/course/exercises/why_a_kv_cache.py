@@ -9,8 +9,9 @@ from torch import Tensor
 from ...cache.pool import kv_bytes_per_token
 from ..checking.exercise import Case, Exercise, Fault, Mistake, Values, named
 from ..checking.inputs import RandomInputs
-from .shared import solutions
 from .shared.oracles import attend
+from .shared.solutions.attention import ContiguousCache, attend_one_token
+from .shared.solutions.speed import decode_speed_limit
 
 
 def attend_cases(draws: RandomInputs) -> Iterator[Case]:
@@ -143,7 +144,7 @@ def limit_oracle(
 
 EXERCISES = [
     Exercise(
-        solution=solutions.attend_one_token,
+        solution=attend_one_token,
         lesson=1,
         cases=attend_cases,
         run=lambda answer, q, keys, values: {"out": answer(q, keys, values)},
@@ -198,7 +199,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.ContiguousCache,
+        solution=ContiguousCache,
         lesson=1,
         cases=cache_cases,
         run=run_cache,
@@ -270,7 +271,7 @@ EXERCISES = [
         ),
     ),
     Exercise(
-        solution=solutions.decode_speed_limit,
+        solution=decode_speed_limit,
         lesson=1,
         cases=limit_cases,
         run=lambda answer, **args: {"the limit": answer(*args.values())},

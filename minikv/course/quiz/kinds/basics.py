@@ -6,7 +6,8 @@ import torch
 
 from ....cache.pool import kv_bytes_per_token
 from ....kernels.attention.reference import group_scores
-from ...exercises.shared.solutions import attend_one_token, decode_speed_limit
+from ...exercises.shared.solutions.attention import attend_one_token
+from ...exercises.shared.solutions.speed import decode_speed_limit
 from ..question import Part, Question, Table, kind
 from ..wording import added, products, series, show
 

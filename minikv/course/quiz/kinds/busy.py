@@ -5,7 +5,7 @@ from random import Random
 
 from ....kernels.planned.work import balance_work, find_groups
 from ...demos.overlap import SimulatedEngine
-from ...exercises.shared.solutions import run_ahead
+from ...exercises.shared.solutions.speed import run_ahead
 from ..question import Part, Question, Table, kind
 from ..wording import series, show
 

@@ -4,7 +4,8 @@ from random import Random
 
 from ....cache import CachingTable
 from ....distributed.sharding import split_heads
-from ...exercises.shared.later_solutions import arrival_times, hand_over
+from ...exercises.shared.solutions.reuse import hand_over
+from ...exercises.shared.solutions.speed import arrival_times
 from ..question import Part, Question, Table, kind
 
 

@@ -9,7 +9,7 @@ import torch
 from ....cache.specs import CacheSpec
 from ....kernels.fp8.reference import quantise_twin
 from ....parts import Parts
-from ...exercises.shared.solutions import e4m3_value
+from ...exercises.shared.solutions.keeping_less import e4m3_value
 from ..question import Part, Question, Table, kind
 from ..wording import show
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ....kernels.latent.reference import absorb_query, expand_output
 from ....kernels.sparse.reference import index_twin, index_views, top_slots
-from ...exercises.shared.solutions import expand_latents
+from ...exercises.shared.solutions.attention import expand_latents
 from ..question import Part, Question, Table, kind
 from ..wording import products, series, show, slot_sum
 from .pages import SLOTS

@@ -5,7 +5,7 @@ from random import Random
 import torch
 
 from ....kernels.int4.reference import quantise_int4
-from ...exercises.shared.later_solutions import heavy_hitters, page_bounds
+from ...exercises.shared.solutions.keeping_less import heavy_hitters, page_bounds
 from ..question import Part, Question, Table, kind
 from ..wording import products, series, show
 

@@ -14,7 +14,7 @@ from ....offload.pieces import split_at_blocks
 from ....streams import SimulatedStreams, Span, Timeline
 from ....viz import draw_timeline
 from ...demos.streams import Rig
-from ...exercises.shared.solutions import load_and_attend, pass_time
+from ...exercises.shared.solutions.speed import load_and_attend, pass_time
 from ..programs import BYTE_A_MICROSECOND
 from ..question import Part, Question, Table, kind
 from ..wording import added, products, series

@@ -6,7 +6,7 @@ from random import Random
 import torch
 
 from ....kernels.views import ceil_div
-from ...exercises.shared.solutions import copy_2d_kernel, tile_offsets
+from ...exercises.shared.solutions.kernels import copy_2d_kernel, tile_offsets
 from ..figures import draw_squares
 from ..question import Part, Question, Table, kind
 from ..steps import on_numbers

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ....kernels.attention.reference import merge_twin, weigh_values
-from ...exercises.shared.solutions import online_step
+from ...exercises.shared.solutions.attention import online_step
 from ..question import Part, Question, Table, kind
 from ..wording import added, fraction, products, show
 

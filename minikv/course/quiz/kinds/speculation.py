@@ -12,7 +12,7 @@ from ....kernels.drafts.reference import branch_layout, draft_slots_twin
 from ....kernels.views import ceil_div
 from ....viz import draw_branches, draw_compaction, draw_draft_tree
 from ....viz.drawing.words import count
-from ...exercises.shared.solutions import accept_chain
+from ...exercises.shared.solutions.reuse import accept_chain
 from ..question import Part, Question, Table, kind
 from ..wording import added, show
 from .pages import SLOTS, slots_of

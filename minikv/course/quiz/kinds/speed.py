@@ -8,7 +8,7 @@ import torch
 from ....bench.roofline import Limits, attention_work
 from ....engine.graphs import fill_inputs
 from ....kernels.views import ceil_div
-from ...exercises.shared.solutions import choose_splits
+from ...exercises.shared.solutions.speed import choose_splits
 from ..question import Part, Question, Table, kind
 from ..wording import added, series, show, slot_sum
 from .pages import SLOTS, slots_of

@@ -4,7 +4,7 @@ from random import Random
 
 from ....serving import Arrival, replay
 from ....serving.routing import choose_replica
-from ...exercises.shared.solutions import stack_depths
+from ...exercises.shared.solutions.reuse import stack_depths
 from ..question import Part, Question, Table, kind
 
 
