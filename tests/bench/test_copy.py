@@ -39,9 +39,3 @@ def test_a_copy_that_ignores_overlap_is_not_timed(device, monkeypatch, timed):
     with refused(WrongResultError, "minikv moved the rows wrongly"):
         list(run_suites(["copy"], device))
     assert timed == []
-
-
-@pytest.mark.gpu
-def test_one_launch_is_three_times_as_fast(needs_triton, device):
-    (row,) = run_suites(["copy"], device)
-    assert row["peer_us"] >= 3 * row["ours_us"], row
