@@ -23,7 +23,7 @@ from .workloads import bench_dtype
 DECODE = Offload(block_size=4096, ring_size=3)
 CONTEXTS = (16_384, 65_536, 163_840)
 RIVAL_CONTEXT = 65_536
-STEPS = 8
+WARM_UP, STEPS = 4, 15  # the first steps start a block, compile and capture; they do not count
 LOGITS_TOLERANCE = 5e-2  # two bfloat16 models, each of which rounds in every layer
 
 
@@ -73,7 +73,7 @@ def _prediction_rows(device: torch.device) -> Iterator[Row]:
 def _decode_rows(device: torch.device) -> Iterator[Row]:
     rival, model = random_pair(LLAMA, device)
     for context in CONTEXTS:
-        tokens = torch.randint(model.config.vocab_size, (context + 2 * STEPS,)).tolist()
+        tokens = torch.randint(model.config.vocab_size, (context + 2 * (WARM_UP + STEPS),)).tolist()
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
@@ -81,7 +81,7 @@ def _decode_rows(device: torch.device) -> Iterator[Row]:
         ours, logits = _our_decode(engine, tokens, context)
         peak = {"peak_bytes": torch.cuda.max_memory_allocated(device) - before}
         case, size = f"decode at {context} tokens", DECODE.block_size
-        copies = time_copies(engine.ring, context // size, repeats=3)
+        copies = time_copies(engine.ring, context // size, repeats=9)
         moved = {"bytes": context * engine.bytes_per_token}
         del engine
         if context == RIVAL_CONTEXT:
@@ -103,9 +103,10 @@ def _our_decode(engine: OffloadedEngine, tokens: list[int], context: int) -> tup
         return engine.step({request: chunk})[0]
 
     engine.prefill(request, tokens[:context], DECODE.block_size)
-    replayed, logits = _time_steps(feed, tokens[context : context + STEPS])
     engine.offload = replace(DECODE, graphs=False)
-    eager, more = _time_steps(feed, tokens[context + STEPS :])
+    eager, logits = _time_steps(feed, tokens[context : context + WARM_UP + STEPS])
+    engine.offload = DECODE  # last, and so next to the copies: the link's speed drifts
+    replayed, more = _time_steps(feed, tokens[context + WARM_UP + STEPS :])
     return Timing(replayed, eager), torch.cat([logits, more])
 
 
@@ -128,11 +129,12 @@ def _rival_decode(
 
 
 def _time_steps(feed: Callable[[list[int]], Tensor], tokens: list[int]) -> tuple[float, Tensor]:
-    """The median leaves out the first steps, which compile and capture."""
+    """A step lasts until the host knows the likeliest token."""
     times, logits = [], []
     for token in tokens:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        logits.append(feed([token]).cpu())
+        (result := feed([token])).argmax().item()
         times.append(1e6 * (time.perf_counter() - start))
-    return statistics.median(times), torch.stack(logits)
+        logits.append(result.cpu())
+    return statistics.median(times[WARM_UP:]), torch.stack(logits)

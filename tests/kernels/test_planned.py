@@ -64,6 +64,13 @@ def test_a_late_chunk_and_a_long_decode_are_split(device, backend):
     assert_attention(result, case.attention())
 
 
+@pytest.mark.parametrize(("requests", "splits"), [(1, 32), (7, 9), (24, 2), (33, 2), (40, 1)])
+def test_full_windows_are_split_to_fit_in_one_wave(requests, splits):
+    seq_lens, limits = range(5000, 5000 + requests), (Limits(32, 33, 1024), Limits(1, 66, 128))
+    work = list_work(seq_lens, [1] * requests, range(requests), [], *limits, KernelParts(), 4096)
+    assert len(work.short) == requests * splits <= 66
+
+
 def test_what_is_not_split_is_not_merged(device, backend):
     case = Case([(20, 1), (30, 1), (0, 50)], device)
     plan, result = planned(case)

@@ -26,6 +26,8 @@ def read(tmp_path, data, name="t.jsonl", **options):
         TEXT.replace("600", "600.0").replace(": 20,", ': "20",'),
         "\n".join(LINES[1:] + LINES[:1]),
     ],
+    # gzip's bytes hold the time, so as names they would differ between the workers.
+    ids=["no last newline", "windows", "utf-16", "gzip", "cp1252", "loose numbers", "unsorted"],
 )
 @pytest.mark.parametrize("name", ["t.jsonl", "t.jsonl.gz"])
 def test_a_trace_as_people_save_it(tmp_path, data, name):

@@ -131,10 +131,13 @@ def list_work(
         if not tiles:
             return []
         listed, counts, places = list[Item](), dict[int, int](), limits.places
-        if max(lengths) * (fewer := -(-3 * places // 4)) <= sum(lengths):
-            places = (
-                fewer  # tiles that nearly fill the GPU as they are would gain less than a merge
-            )
+        longest, total = max(lengths), sum(lengths)
+        if longest * (fewer := ceil_div(3 * places, 4)) <= total:
+            places = fewer  # tiles that nearly fill the GPU as they are gain less than a merge
+        elif limits is short and 4 * total >= 3 * longest * len(tiles):
+            # Tiles of about one length, as in a window, all end together. Rounding their splits
+            # up would leave a few items for a second wave, with most of the GPU idle.
+            places = max(places // len(tiles), 1) * total // longest
         for index, split, num_splits in parts.balance_work(lengths, places, limits.shortest):
             tile = tiles[index]
             earlier = 0 if order else partials.get(tile.first, 0)  # from a shared prefix
