@@ -21,6 +21,7 @@ from .timing import Timing
 
 RATES = (10, 40, 80, 120, 160, 200)  # requests a second
 SECONDS, TOKEN_BUDGET = 3, 2048
+SHORT = Load("short prompts", 300, (2, 64), (2, 32))
 
 
 def latency_rows(device: torch.device) -> Iterator[Row]:
@@ -35,6 +36,8 @@ def latency_rows(device: torch.device) -> Iterator[Row]:
 
         for rate in (RATES[0], RATES[-1]):  # these compile the kernels and capture the graphs
             serve(engine, job_at(rate, -rate - 1), rate * shrink, overlap=True)
+        if device.type == "cuda":  # so does this, for the short chunk that a budget may leave
+            serve(engine, make_job(SHORT, model.config.vocab_size, 0, 1), RATES[-1], overlap=True)
         for rate in RATES:
             figures: list[dict[str, Any]] = []
             for overlap in (True, False):

@@ -55,10 +55,11 @@ def launch(tmp_path):
         script = f"import runpy, sys\n{first}\nrunpy.run_module('minikv.cli', run_name='__main__')"
         # Unbuffered output would hide a missing flush.
         inherited = {name: text for name, text in os.environ.items() if name != "PYTHONUNBUFFERED"}
+        paths = [str(Path(__file__).parents[2]), *filter(None, [os.environ.get("PYTHONPATH")])]
         process = subprocess.Popen(
             [sys.executable, "-c", script, *words],
             cwd=tmp_path,
-            env=inherited | {"PYTHONPATH": str(Path(__file__).parents[2])} | environment,
+            env=inherited | {"PYTHONPATH": os.pathsep.join(paths)} | environment,
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=subprocess.PIPE,

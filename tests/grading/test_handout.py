@@ -102,6 +102,7 @@ def forget():
         EXERCISES.clear()
         EXERCISES.update(known)
         extras.ADDED[:] = added
+        workers.INTERPRETER.stop(), workers.COMPILER.stop()  # they have loaded them too
 
     yield restore
     restore()
@@ -267,8 +268,7 @@ def test_a_lent_answer_may_be_used_but_earns_nothing(make):
     assert "hands the work to minikv" in assess(EXERCISES["grow_tables"], borrowed).message
 
 
-def test_progress_shows_the_assignment(make, minikv, monkeypatch, request):
-    request.addfinalizer(workers.INTERPRETER.stop)  # it would remember the recorded exercise
+def test_progress_shows_the_assignment(make, minikv, monkeypatch):
     out = make(HOMEWORK.replace("lessons = [1]", "").replace(", written = 3", ""))
     write(out / "02_pages.ipynb", "grow_tables", solved("grow_tables"))
     write(out / "wasted_slots.ipynb", "wasted_slots", WASTED.format("-n % page_size"))
