@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import torch
 
-REPEATS = 40
+REPEATS, SETTLE_SECONDS = 40, 0.1
 FLUSH_BYTES = 256 * 2**20  # several times any card's L2 cache
 
 
@@ -58,6 +58,10 @@ def time_call(
     captured = torch.cuda.CUDAGraph()
     with torch.cuda.graph(captured):
         call()
+    # A capture frees torch's spare memory, and kernels can run slower for a moment after that.
+    settled = time.perf_counter() + SETTLE_SECONDS
+    while time.perf_counter() < settled:
+        flush().item()
     spans = []
     for _ in range(repeats):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

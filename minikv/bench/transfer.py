@@ -28,18 +28,21 @@ def transfer_rows(device: torch.device) -> Iterator[Row]:
         pool = Pool(2 * count, page_size, buffers, device)
         on_device = torch.empty(count * page_bytes, dtype=torch.uint8, device=device)
         on_host = torch.empty(on_device.shape, dtype=torch.uint8, pin_memory=on_device.is_cuda)
-        limits = {
-            "backup": time_call(partial(on_host.copy_, on_device, True), device, brief=True),
-            "load": time_call(partial(on_device.copy_, on_host, True), device, brief=True),
+        plain = {
+            "backup": partial(on_host.copy_, on_device, True),
+            "load": partial(on_device.copy_, on_host, True),
         }
         for layout, io in ROUTES:
             transfer = _checked_transfer(pool, count, layout, io)
             calls: Calls = {"backup": transfer.backup, "load": partial(_load_by_layer, transfer)}
             for way, call in calls.items():
-                case, limit = f"{way} {kind}, {layout}, {io}", limits[way]
-                ours = time_call(call, device, brief=True, graph=io == "kernel")
-                if io == "direct":  # no graph can hold a batched copy, so both times are eager
-                    limit = limit._replace(us=limit.eager_us)
+                # The link's speed drifts, so each case has its own limit. No graph can hold a
+                # batched copy, so both of its times are eager.
+                ours, limit = (
+                    time_call(each, device, brief=True, graph=io == "kernel")
+                    for each in (call, plain[way])
+                )
+                case = f"{way} {kind}, {layout}, {io}"
                 yield timed_row("transfer", case, PEER, ours, limit) | {
                     **described(device, dtype, page_size),
                     "bytes": on_device.nbytes,

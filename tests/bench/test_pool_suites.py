@@ -133,11 +133,13 @@ def test_sparse_refuses_a_wrong_stage(monkeypatch, timed, operation, change, wor
 def test_each_transfer_is_set_beside_a_plain_copy_in_its_direction(timed):
     rows = rows_of("transfer")
     assert [(row["case"], row["ours_us"], row["peer_us"]) for row in rows[:2] + rows[-2:]] == [
-        ("backup keys and values, layer_first, kernel", 3, 1),
-        ("load keys and values, layer_first, kernel", 4, 2),
-        ("backup latents and index, page_first_direct, direct", 15, 90),
-        ("load latents and index, page_first_direct, direct", 16, 100),
+        ("backup keys and values, layer_first, kernel", 1, 2),
+        ("load keys and values, layer_first, kernel", 3, 4),
+        ("backup latents and index, page_first_direct, direct", 21, 22),
+        ("load latents and index, page_first_direct, direct", 23, 24),
     ]
+    backup, load = timed[1], timed[3]
+    assert backup.func.__self__ is load.args[0] and backup.args[0] is load.func.__self__
     token_bytes = {16: 2 * 8 * 128 * 4, 64: 576 * 4 + 128 + 4}
     for row in rows:
         two_pages = 2 * row["page_size"] * transfer.LAYERS * token_bytes[row["page_size"]]
