@@ -24,9 +24,9 @@ def windowed(case, window, **scoring):
 def test_pages_behind_the_window_are_not_read(device, backend, window, cap):
     case = Case([(700, 1), (0, 1), (330, 70), (290, 3)], device, heads=4, kv_heads=1, width=16)
     for r, new in enumerate(case.query_lens):
-        for position in range(case.seq_lens[r] - new + 1 - window):
+        if behind := [case.place(r, at) for at in range(case.seq_lens[r] - new + 1 - window)]:
             for cache in case.caches:
-                cache[case.place(r, position)] = torch.nan
+                cache[tuple(zip(*behind, strict=True))] = torch.nan
     plan = plan_attention(case.q, *case.caches, case.batch, window=window, logit_cap=cap)
     for _ in range(2):  # the second call repeats the launches
         assert_attention(plan(case.q, *case.caches), windowed(case, window, logit_cap=cap))
