@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_released_names_commands_and_exercises_still_fit():
-    pytest.importorskip("jupytext")
+    for package in ("jupytext", "jupyterlab", "docutils"):  # every module is imported
+        pytest.importorskip(package)
     record = json.loads(released.RECORD.read_text())
     now = released.current(record)
     assert released.broken_promises(record, now) == []
@@ -36,7 +37,9 @@ def test_a_break_would_be_noticed(new, broken):
     assert released.breaks("a b= *c=", new) == broken
 
 
-@pytest.mark.parametrize("suite", ["decode", "extend", "ragged", "mixed", "latent", "offload"])
+@pytest.mark.parametrize(
+    "suite", ["decode", "extend", "ragged", "mixed", "latent", "window", "offload"]
+)
 def test_the_readme_repeats_the_measured_figures(suite):
     rows = recorded_results()["rows"]
     assert {row["case"] for row in rows} >= set(map(str, SHAPES.get(suite, [])))
@@ -54,12 +57,8 @@ def test_the_readme_leads_with_the_serving_figures():
     assert f"from {speeds[0]:.2f}× to {speeds[-1]:.2f}×" in lead
 
 
-def test_every_suite_is_published_or_said_not_to_be():
-    assert {row["suite"] for row in recorded_results()["rows"]} == set(SUITES) - {
-        "latency",
-        "window",
-    }
-    assert "No GPU figures are recorded" in (ROOT / "book/benchmarks.md").read_text("utf-8")
+def test_every_suite_is_published():
+    assert {row["suite"] for row in recorded_results()["rows"]} == set(SUITES)
 
 
 def test_the_manuals_example_runs():
