@@ -39,7 +39,7 @@ def timed(monkeypatch):
 
     def time_call(call, device, brief=False, graph=True):
         calls.append(call)
-        return Timing(len(calls), 10 * len(calls))
+        return Timing(len(calls) if graph else 10 * len(calls), 10 * len(calls))
 
     for module in (fp8, sparse, transfer):
         monkeypatch.setattr(module, "time_call", time_call)
@@ -135,8 +135,8 @@ def test_each_transfer_is_set_beside_a_plain_copy_in_its_direction(timed):
     assert [(row["case"], row["ours_us"], row["peer_us"]) for row in rows[:2] + rows[-2:]] == [
         ("backup keys and values, layer_first, kernel", 1, 2),
         ("load keys and values, layer_first, kernel", 3, 4),
-        ("backup latents and index, page_first_direct, direct", 21, 22),
-        ("load latents and index, page_first_direct, direct", 23, 24),
+        ("backup latents and index, page_first_direct, direct", 210, 220),
+        ("load latents and index, page_first_direct, direct", 230, 240),
     ]
     backup, load = timed[1], timed[3]
     assert backup.func.__self__ is load.args[0] and backup.args[0] is load.func.__self__
