@@ -15,11 +15,14 @@ NOT_RIVALS = (  # yardsticks
 
 
 def recorded_results() -> dict[str, Any]:
-    """Return the published figures. A wheel carries them here; a checkout has them in the book."""
+    """Return the published figures. Each row names the `machine` that it was measured on."""
     path = Path(__file__).with_name("benchmarks.json")
-    if not path.exists():
+    if not path.exists():  # a wheel carries them here; a checkout has them in the book
         path = Path(__file__).parents[2] / "book" / path.name
-    return json.loads(path.read_text(encoding="utf-8"))
+    record = json.loads(path.read_text(encoding="utf-8"))
+    for row in record["rows"]:
+        row.setdefault("machine", record["machine"])
+    return record
 
 
 def best_rivals(rows: Sequence[Row], suite: str) -> list[Row]:

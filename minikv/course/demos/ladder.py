@@ -22,7 +22,7 @@ def draw_ladder(rung: str = "split") -> Picture:
     shown = list(RUNGS)[: list(RUNGS).index(rung) + 1]
     record = recorded_results()
     rows = [row for row in record["rows"] if row["suite"] == "ladder"]
-    gpu = rows[0].get("machine", record["machine"])["device"]
+    gpu = rows[0]["machine"]["device"]
     title = f"One layer's decode attention, measured on an {gpu}"
     canvas, facts = Canvas(title), []
     for case, row in {row["case"]: row for row in rows}.items():
