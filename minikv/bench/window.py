@@ -1,6 +1,5 @@
 """The window suite: decode with a sliding window, as the context grows."""
 
-import statistics
 from collections.abc import Iterator
 from functools import partial
 
@@ -16,7 +15,7 @@ from .workloads import Shape, Workload, make_workload
 
 CONTEXTS = (4096, 16_384, 65_536)
 LAYERS = [(128, 64, 8, 64), (1024, 32, 16, 128), (4096, 32, 8, 128)]  # gpt-oss, Gemma 3, Mistral
-REQUESTS, ROUNDS = 32, 5
+REQUESTS = 32
 
 
 def window_rows(device: torch.device) -> Iterator[Row]:
@@ -35,15 +34,10 @@ def window_rows(device: torch.device) -> Iterator[Row]:
             contenders: peers.Calls = {"minikv": ours, **others}
             for name, call in contenders.items():
                 require_close(name, peers.output_of(call()), expected, shape)
-            # They take turns: just after a large workload is freed, any kernel may run slower.
-            rounds = [
-                [time_call(call, device) for call in contenders.values()] for _ in range(ROUNDS)
-            ]
-            our_time, *times = map(statistics.median_low, zip(*rounds, strict=True))
-            case = f"window {window}, {shape}"
+            our_time, case = time_call(ours, device), f"window {window}, {shape}"
             keys = shape.requests * min(window, shape.total) * shape.kv_heads * shape.width
-            for peer, theirs in zip(others, times, strict=True):
-                yield timed_row("window", case, peer, our_time, theirs) | {
+            for peer, call in others.items():
+                yield timed_row("window", case, peer, our_time, time_call(call, device)) | {
                     **described(device, work.q.dtype, shape.page_size),
                     "bytes": 2 * keys * work.q.element_size() + 2 * work.q.nbytes,
                     "flops": 4 * keys * shape.heads // shape.kv_heads,
