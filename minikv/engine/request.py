@@ -52,6 +52,7 @@ class Request:
         default_factory=list
     )  # forks that come with its first token
     draws: list[float] = field(default_factory=list)  # the random number behind each new token
+    _salted: list[int] = field(default_factory=list, init=False)  # `keys`, as far as it was read
 
     @property
     def tokens(self) -> list[int]:
@@ -61,7 +62,12 @@ class Request:
     @property
     def keys(self) -> list[int]:
         """Its tokens as the prefix cache knows them. Changing the first changes every prefix."""
-        return [self.ids[0] + self.salt, *self.ids[1:]] if self.salt else self.ids
+        if not self.salt:
+            return self.ids
+        keys = self._salted
+        keys[len(self.ids) :] = self.ids[len(keys) :]  # it catches up, or is cut back
+        keys[0] = self.ids[0] + self.salt
+        return keys
 
     @property
     def done(self) -> bool:
