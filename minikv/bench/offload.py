@@ -116,7 +116,14 @@ def _rival_decode(
 ) -> tuple[float, Tensor]:
     from transformers import DynamicCache
 
-    cache = DynamicCache(config=rival.config, offloading=offloading)
+    class OrderedCache(DynamicCache):
+        """transformers has this wait from 5.20 on. Without it, a load can overtake a store."""
+
+        def prefetch(self, *args: Any, **kwargs: Any) -> None:
+            self.prefetch_stream.wait_stream(torch.cuda.default_stream(rival.device))
+            super().prefetch(*args, **kwargs)
+
+    cache = OrderedCache(config=rival.config, offloading=offloading)
     renamed = "cache" in inspect.signature(rival.forward).parameters  # during transformers 5
     options = {"cache" if renamed else "past_key_values": cache, "logits_to_keep": 1}
 
