@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import accumulate, pairwise
 from os.path import commonprefix
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +32,6 @@ QWEN3 = {
     "tie_word_embeddings": True, "max_position_embeddings": 40_960,
 }  # fmt: skip
 SMALL = {"num_hidden_layers": 1, "hidden_size": 64, "intermediate_size": 64, "vocab_size": 500}
-RUNS = 3  # the first compiles and captures, and the better of the others counts
 
 Run = tuple[float, Replies]  # seconds
 
@@ -44,16 +44,17 @@ class Load(NamedTuple):
     temperature: float = 0.0
     top_p: float = 1.0
     shared: int = 0  # tokens that stand before every prompt
+    runs: int = 8  # the first compiles and captures, and the best of the others counts
 
 
 LOADS = [
     Load("single", 1, (512, 512), (256, 256)),
     Load("even", 64, (512, 512), (64, 64)),
     Load("even, temperature 0.8, top-p 0.9", 64, (512, 512), (64, 64), 0.8, 0.9),
-    Load("ragged", 256, (100, 1024), (100, 1024)),
-    Load("ragged, temperature 0.6", 256, (100, 1024), (100, 1024), 0.6),
+    Load("ragged", 256, (100, 1024), (100, 1024), runs=3),
+    Load("ragged, temperature 0.6", 256, (100, 1024), (100, 1024), 0.6, runs=3),
 ]
-SHARED = Load("shared prefix", 128, (128, 128), (128, 128), shared=8192)
+SHARED = Load("shared prefix", 128, (128, 128), (128, 128), shared=8192, runs=3)
 
 
 @contextmanager
@@ -80,20 +81,19 @@ def serving_rows(suite: str, loads: list[Load], device: torch.device) -> Iterato
     on_gpu, dtype = device.type == "cuda", bench_dtype(device)
     with small_qwen(device) as (referee, folder, model):
         jobs = [
-            make_job(load, model.config.vocab_size, RUNS * index + run, 1 if on_gpu else 32)
-            for index, load in enumerate(loads)
-            for run in range(RUNS)
+            make_job(load, model.config.vocab_size, seed, 1 if on_gpu else 32)
+            for seed, load in enumerate(load for load in loads for _ in range(load.runs))
         ]
         ours, sizes = our_runs(folder, jobs, device, overlap=True)
         if on_gpu and find_spec("minisgl"):
             peer, theirs = "mini-sglang", _their_runs(folder, jobs)
         else:
             peer, (theirs, _) = "no overlap", our_runs(folder, jobs, device, overlap=False)
-    for first in range(0, len(jobs), RUNS):
-        job, timings = jobs[first + RUNS - 1], []
+    for first, end in pairwise(accumulate((load.runs for load in loads), initial=0)):
+        job, timings = jobs[end - 1], []
         for contender, runs in (("minikv", ours), (peer, theirs)):
-            check_replies(contender, runs[first + RUNS - 1][1], job, referee)
-            us = 1e6 * min(seconds for seconds, _ in runs[first + 1 : first + RUNS])
+            check_replies(contender, runs[end - 1][1], job, referee)
+            us = 1e6 * min(seconds for seconds, _ in runs[first + 1 : end])
             timings.append(Timing(us, us))
         yield timed_row(suite, job.name, peer, timings[0], timings[1]) | {
             **described(device, dtype, PAGE_SIZE),

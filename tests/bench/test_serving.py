@@ -10,13 +10,27 @@ from minikv.models.llama import Llama
 from tests.engine.models import reference_llama, token_ids
 
 
-def test_every_load_is_checked_and_timed(monkeypatch):
-    monkeypatch.setattr(serving, "RUNS", 2)
-    rows = list(serving.serving_rows("serving", serving.LOADS, torch.device("cpu")))
+def test_every_load_is_checked_and_timed():
+    loads = [load._replace(runs=2) for load in serving.LOADS]
+    rows = list(serving.serving_rows("serving", loads, torch.device("cpu")))
     assert [(row["case"], row["peer"]) for row in rows] == [
         (x.name, "no overlap") for x in serving.LOADS
     ]
     assert rows[0]["tokens"] == 8 and all(row["ours_us"] > 0 < row["bytes"] for row in rows)
+
+
+def test_a_load_gets_the_best_of_its_own_runs_but_never_the_first(monkeypatch):
+    real = serving.our_runs
+
+    def scripted(*args, overlap):
+        runs, sizes = real(*args, overlap=overlap)
+        seconds = [1, 6, 4, 5, 2, 9] if overlap else [1, 3, 8, 7, 1, 2]
+        return list(zip(seconds, (replies for _, replies in runs), strict=True)), sizes
+
+    monkeypatch.setattr(serving, "our_runs", scripted)
+    loads = [serving.LOADS[0]._replace(runs=4), serving.LOADS[1]._replace(runs=2)]
+    rows = serving.serving_rows("serving", loads, torch.device("cpu"))
+    assert [(row["ours_us"], row["peer_us"]) for row in rows] == [(4e6, 3e6), (9e6, 2e6)]
 
 
 def test_a_shared_prefix_counts_once():
