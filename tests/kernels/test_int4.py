@@ -74,7 +74,7 @@ def test_an_outlier_that_all_keys_share_does_no_harm(device, backend):
 @pytest.mark.parametrize(
     "options", [{"host_cache": HostCache()}, {"drafter": NgramDraft()}, {"graphs": True}], ids=str
 )
-def test_other_features_leave_its_text_alone(options):
+def test_capture_and_other_features_leave_its_text_alone(options):
     def text(**more):
         llm = LLM("tiny-random", kv_dtype="int4", dtype=torch.float32, cache_tokens=48, **more)
         return [llm.generate(prompt, 8) for prompt in ("abc" * 9, "z" * 33, "abc" * 9)]
