@@ -37,6 +37,7 @@ def shard_mlp(gate_up: Tensor, down: Tensor, rank: int, size: int) -> tuple[Tens
 
     gate_up: [2 * units, hidden], the gate's rows and then the up-projection's.
     down: [hidden, units]. The MLP is (silu(x @ gate.T) * (x @ up.T)) @ down.T.
+    hidden is the length of x, and is never cut.
     units >= size. No rank may have two units more than another.
     """
     gates, ups = (half.tensor_split(size)[rank] for half in gate_up.chunk(2))

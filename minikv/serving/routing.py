@@ -16,9 +16,9 @@ def choose_replica(matches: list[int], loads: list[int], slack: int) -> int:
     """Return the index of the replica that is to get a request.
 
     Replica i has been sent the first matches[i] blocks of the prompt before, and has loads[i]
-    requests. Before it gets this one, the choice may have at most `slack` more than any other.
-    Within that rule, reuse all that you can. Where that leaves a choice, keep the loads as even as
-    you can, and then take the lowest index.
+    requests, not counting this one. It is allowed if that is at most `slack` above the least load.
+    Among those allowed, reuse all that you can. Where that leaves a choice, keep the loads as even
+    as you can, and then take the lowest index.
     Matches [9, 4, 0], loads [7, 5, 2], slack 3 -> 1.
     """
     most = min(loads) + slack

@@ -1,11 +1,13 @@
 """The causes that the checks of lessons 08 to 19 read from behaviour, and what they accept."""
 
+import sys
+
 import pytest
 
 from minikv.course import CheckError, check
 from minikv.course.checking import source
 from minikv.course.checking.inputs import RandomInputs
-from minikv.course.checking.judge import judge
+from minikv.course.checking.judge import compare, judge
 from minikv.course.checking.observe import Observation
 from minikv.course.checking.verdict import observe_safely
 from minikv.course.exercises import EXERCISES
@@ -95,3 +97,30 @@ def test_count_admitted_may_take_its_queue_as_a_list_or_an_iterator(loop):
 def test_hashing_the_whole_prefix_is_slow_but_right():
     edit = ("(previous, tuple(tokens[end - page_size : end]))", "tuple(tokens[:end])")
     assert check(define("chain_hashes", solved("chain_hashes", edit))) is None
+
+
+SCANNING = """
+def next_uses(prompts):
+    where, end = {}, len(prompts)
+    for i, prompt in enumerate(prompts):
+        for block in prompt:
+            where.setdefault(block, []).append(i)
+    return [[next((j for j in where[b] if j > i), end) for b in p] for i, p in enumerate(prompts)]
+"""
+
+
+def test_next_uses_may_bisect_a_blocks_uses_but_not_scan_them():
+    with pytest.raises(CheckError, match="steps for each block"):
+        check(define("next_uses", SCANNING))
+    assert sys.gettrace() is None
+    quick = "where[b][k] if (k := bisect.bisect(where[b], i)) < len(where[b]) else end"
+    text = SCANNING.replace("next((j for j in where[b] if j > i), end)", quick)
+    assert (
+        check(define("next_uses", text.replace("    where,", "    import bisect\n    where,")))
+        is None
+    )
+
+
+def test_a_list_that_is_compared_whole_is_not_shown_as_a_string():
+    assert compare("x", "[1, 2]", "[2]").text == "x should be [1, 2], but yours is [2]."
+    assert compare("x", [1], "[1]").text == 'x should be [1], but yours is "[1]".'

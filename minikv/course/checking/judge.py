@@ -64,7 +64,10 @@ def compare(
             return None
     elif not isinstance(got, Tensor) and expected == got:
         return None
-    text = f"{name} should be {_show(expected)}, but yours is {_show(got)}."
+    # A list that is to be compared and shown whole comes as its text.
+    whole = all(isinstance(each, str) and each.startswith("[") for each in (expected, got))
+    should, yours = (_show(each).strip('"' * whole) for each in (expected, got))
+    text = f"{name} should be {should}, but yours is {yours}."
     return Difference(text, symptom=NO_RETURN if got is None else None)
 
 

@@ -1,7 +1,9 @@
 """Lesson 24: real traffic."""
 
+import sys
 from collections.abc import Iterator
 from itertools import count
+from types import FrameType
 from typing import Any
 
 from ...cache import CachingTable
@@ -15,7 +17,9 @@ from .causes import with_causes
 from .shared.solutions.reuse import stack_depths
 
 Prompts = list[list[int]]
-LOOKS = 30  # at each block, on average; one pass over the trace takes about 4
+STEPS = (
+    60  # for each block, on average: lines run, comparisons and look-ups. One pass takes about 8
+)
 
 
 def conversations(draws: RandomInputs, number: int) -> Prompts:
@@ -110,18 +114,19 @@ def use_cases(draws: RandomInputs) -> Iterator[Case]:
     ]:
         yield listed_case(prompts=prompts)
     yield Case("a trace of 400 prompts", {"prompts": conversations(draws, 399)})
+    yield Case("1,000 prompts that begin alike", {"prompts": [[0, n + 1] for n in range(1000)]})
 
 
 def run_uses(answer: Any, prompts: Prompts) -> Values:
-    looks, most = count(), LOOKS * sum(map(len, prompts))
+    steps, most = count(), STEPS * sum(map(len, prompts))
 
     def look() -> None:
-        if next(looks) > most > 1000:
+        if next(steps) > most > 1000:
             cause = (
-                "it searches through the prompts again for each block, so ten times the trace "
-                "takes a hundred times as long. Go through them once, and remember in a dict."
+                "it searches through the prompts or the uses again for each block, so ten times "
+                "the trace takes a hundred times as long. Go through once, and remember in a dict."
             )
-            raise Fault(f"It compares or looks up each block more than {LOOKS} times.", cause)
+            raise Fault(f"It takes more than {STEPS} steps for each block.", cause)
 
     class Block(int):
         def __eq__(self, other: object) -> bool:
@@ -132,7 +137,19 @@ def run_uses(answer: Any, prompts: Prompts) -> Values:
             look()
             return int(self)
 
-    return run_per_block(answer, [list(map(Block, prompt)) for prompt in prompts])
+    def trace(frame: FrameType, event: str, _: object) -> Any:
+        if event == "line":
+            look()
+        return trace if frame.f_code.co_filename == answer.__code__.co_filename else None
+
+    given = [list(map(Block, prompt)) for prompt in prompts]
+    if sys.gettrace() is None and hasattr(answer, "__code__"):  # a debugger keeps its place
+        sys.settrace(trace)
+    try:
+        return run_per_block(answer, given)
+    finally:
+        if sys.gettrace() is trace:
+            sys.settrace(None)
 
 
 def use_oracle(prompts: Prompts) -> Values:

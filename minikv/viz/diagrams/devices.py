@@ -22,7 +22,7 @@ def draw_split_layer() -> Picture:
     ]
     for rank in range(2):
         y, half = top + 80 * rank, ("first", "second")[rank]
-        work = [("attention", "heads, and their pages"), ("MLP", "hidden units")]
+        work = [("attention", "heads, and their pages"), ("MLP", "units")]
         for index, (name, what) in enumerate(work):
             box, title = Box(114 + 322 * index, y, 178, 68), f"rank {rank}'s {name}"
             node(canvas, box, title, f"the {half} half of the", what, style=pale(rank))

@@ -37,7 +37,9 @@ def split_heads(got: Values, right: Values, heads: int, kv_heads: int, size: int
         )
     for rank, own in enumerate(queries):
         if keys[rank] != (read := sorted({head // (heads // kv_heads) for head in own})):
-            return f"rank {rank}'s query heads read the KV heads {read}, but it has {keys[rank]}."
+            return (
+                f"rank {rank}'s query heads read the KV heads {read}, but it has {keys[rank]}."
+            ) + " Cut each KV head's group by itself." * (size > kv_heads and len(read) > 1)
     if size <= kv_heads < sum(map(len, keys)):
         return "a group is split, so its KV head is copied. Deal out KV heads, with whole groups."
     return "the split must be as even as it can be, and the first ranks take what is left over."

@@ -52,7 +52,8 @@ def stack_depths(got: Lists, right: Lists, prompts: Lists) -> str | None:
     stack = list(dict.fromkeys(b for prompt in reversed(prompts[:i]) for b in prompt))
     return (
         f"before prompt {i} the stack must be {stack}, from the top, and a depth counts from 1. "
-        "Each block is in it once, and a prompt goes on top whole, with its first block uppermost."
+        "Each block is in it once, and a prompt goes on top whole, with its first block uppermost. "
+        "Read all of a prompt's depths before you move any of its blocks."
     )
 
 
