@@ -142,7 +142,7 @@ def run_uses(answer: Any, prompts: Prompts) -> Values:
             look()
         return trace if frame.f_code.co_filename == answer.__code__.co_filename else None
 
-    given = [list(map(Block, prompt)) for prompt in prompts]
+    given: Prompts = [list(map(Block, prompt)) for prompt in prompts]
     if sys.gettrace() is None and hasattr(answer, "__code__"):  # a debugger keeps its place
         sys.settrace(trace)
     try:
