@@ -1,11 +1,11 @@
-"""The causes that the checks of lessons 08 to 19 read from behaviour, and what they accept."""
+"""The causes that the checks of lessons 08 to 25 read from behaviour, and what they accept."""
 
 import sys
 
 import pytest
 
 from minikv.course import CheckError, check
-from minikv.course.checking import source
+from minikv.course.checking import diagnosis, source
 from minikv.course.checking.inputs import RandomInputs
 from minikv.course.checking.judge import compare, judge
 from minikv.course.checking.observe import Observation
@@ -124,3 +124,43 @@ def test_next_uses_may_bisect_a_blocks_uses_but_not_scan_them():
 def test_a_list_that_is_compared_whole_is_not_shown_as_a_string():
     assert compare("x", "[1, 2]", "[2]").text == "x should be [1, 2], but yours is [2]."
     assert compare("x", [1], "[1]").text == 'x should be [1], but yours is "[1]".'
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("balance_work", "shortest * places", "(shortest + 1) * places"),
+        ("balance_work", "-lengths[tile] / counts[tile]", "-(lengths[tile] // counts[tile])"),
+        ("find_groups", "pages * (len(requests) - 1) > saved", "pages * sum(requests) > saved"),
+        (
+            "cascade_decode",
+            "attend(q[r : r + 1], *own[r])",
+            "[x[r : r + 1] for x in attend(q, *own[r])]",
+        ),
+        ("add_sinks", "torch.sigmoid(lse - sinks)", "((a := (lse - sinks).exp()) / (1 + a))"),
+        (
+            "add_sinks",
+            "torch.sigmoid(lse - sinks)",
+            "((1 + (b := (sinks - lse).exp()) * 0) / (1 + b))",
+        ),
+    ],
+)
+def test_an_answer_that_is_wrong_only_at_an_edge_fails(name, old, new, monkeypatch):
+    monkeypatch.setattr(diagnosis, "find_repair", lambda *_: None)
+    with pytest.raises(CheckError, match="should be"):
+        check(define(name, solved(name, (old, new))))
+
+
+def test_a_repair_must_hold_beyond_the_cases_that_were_run(monkeypatch):
+    name, verdicts = "balance_work", []
+    known = [case.args["lengths"] for case in EXERCISES[name].cases(RandomInputs(0))]
+    lucky = solved(name, ("    total = ", f"    assert lengths in {known}\n    total = "))
+
+    def try_both(module, model, culprit, passes, effort):
+        verdicts.extend(passes(source.PREAMBLE + text) for text in (solved(name), lucky))
+
+    monkeypatch.setattr(diagnosis, "find_repair", try_both)
+    assert check(define(name, lucky)) is None
+    with pytest.raises(CheckError):
+        check(define(name, solved(name, ("shortest * places", "(shortest + 1) * places"))))
+    assert verdicts == [True, False]

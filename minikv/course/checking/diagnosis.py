@@ -10,7 +10,7 @@ from torch import Tensor
 
 from . import source
 from .exercise import Difference, Exercise, Mistake, Values
-from .inputs import UNWRITTEN
+from .inputs import UNWRITTEN, RandomInputs
 from .judge import NOT_SHARED, compare, judge
 from .observe import Observation
 from .patterns import overrun, pattern
@@ -18,6 +18,7 @@ from .repair import find_repair
 from .rules import dropped_result, unused_name
 
 BRIEF = 0.3  # of a full search for a repair, when there is a cause already
+SPARE_SEEDS = (1, 2)  # a repair must also hold for the cases of these
 
 
 class Evidence(IntEnum):
@@ -118,12 +119,14 @@ class Failure:
         if self.exercise.solution is None:
             return None
         order = sorted(range(len(self.inputs)), key=lambda index: index not in self.failing)
+        inputs = [self.inputs[index] for index in order]
+        if not self.exercise.is_kernel:  # among hundreds of edits, one may fit these cases by luck
+            inputs += [
+                c.args for seed in SPARE_SEEDS for c in self.exercise.cases(RandomInputs(seed))
+            ]
 
         def passes(module: str) -> bool:
-            for args in (self.inputs[index] for index in order):
-                if judge(self.exercise, args, *self.run(module, [args])):
-                    return False
-            return True
+            return not any(judge(self.exercise, args, *self.run(module, [args])) for args in inputs)
 
         culprit = (self.seen[self.failing[0]].where or "").partition(": ")[2]
         model = source.show(self.exercise.solution)

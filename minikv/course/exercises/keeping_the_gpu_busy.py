@@ -59,6 +59,9 @@ def balance_cases(draws: RandomInputs) -> Iterator[Case]:
         ([34, 33, 33], 3, 1),
         ([99, 100], 9, 50),
         ([115], 7, 16),
+        ([122], 7, 16),
+        ([65], 4, 64),
+        ([100, 101], 4, 51),
         ([], 4, 16),
         ([draws.integer(10, 9000) for _ in range(5)], draws.integer(8, 20), 128),
     ]:
@@ -106,13 +109,14 @@ def cascade_cases(draws: RandomInputs) -> Iterator[Case]:
 
 
 def run_cascade(answer: Any, q: Tensor, prefix: Tensor, own: list[Tensor]) -> Values:
-    read, merged = [], []
+    read, pairs, merged = [], [], []
 
     def attend(queries: Tensor, keys: Tensor, values: Tensor) -> Pair:
         if queries.dim() != 3 or queries.shape[1:] != q.shape[1:]:
             cause = "attend takes [count, heads, width], also for one query."
             raise Fault(f"attend was given queries of the shape {list(queries.shape)}.", cause)
         read.append(len(keys))
+        pairs.append(len(queries) * len(keys))
         keys, values = (x.repeat_interleave(q.shape[1] // 2, dim=1) for x in (keys, values))
         scores = torch.einsum("qhd,khd->hqk", queries, keys) / q.shape[2] ** 0.5
         out, lse = weigh_values(scores, values.transpose(0, 1))
@@ -127,7 +131,8 @@ def run_cascade(answer: Any, q: Tensor, prefix: Tensor, own: list[Tensor]) -> Va
         return merge_twin(out_a, lse_a, out_b, lse_b)
 
     out = answer(q, tuple(prefix), [tuple(each) for each in own], attend, merge)
-    return {"out": out, "the keys given to attend": sum(read), "_merges": len(merged)}
+    counts = {"the keys given to attend": sum(read), "the query-key pairs": sum(pairs)}
+    return {"out": out, **counts, "_merges": len(merged)}
 
 
 def cascade_oracle(q: Tensor, prefix: Tensor, own: list[Tensor]) -> Values:
@@ -135,6 +140,7 @@ def cascade_oracle(q: Tensor, prefix: Tensor, own: list[Tensor]) -> Values:
     return {
         "out": torch.stack(outs),
         "the keys given to attend": sum(x.shape[1] for x in (prefix, *own)),
+        "the query-key pairs": sum(prefix.shape[1] + x.shape[1] for x in own),
     }
 
 
@@ -155,6 +161,12 @@ def group_cases(draws: RandomInputs) -> Iterator[Case]:
         [[0, 1, *b, 2], [0, 1, 3], [0, 4], [0, 1, *b, 5], [0, 1, 6]],
     ]:
         yield listed_case(tables=tables)
+    common, others = draws.integer(1, 4), draws.integer(1, 4)
+    for margin in (-1, 1):  # a pair alone saves one read less than all together, or one more
+        pair = [[*range(common * (others + 1) + margin), last] for last in (90, 91)]
+        rest = [[*range(common), 50 + other] for other in range(others)]
+        yield listed_case(tables=pair + rest)
+        yield listed_case(tables=rest + pair)
     long = [[*range(1200), last] for last in (2000, 2001)]
     yield Case("two tables that share 1,200 pages", {"tables": long})
 

@@ -60,6 +60,8 @@ def sink_cases(draws: RandomInputs) -> Iterator[Case]:
     sinks = draws.normal(3) + torch.tensor([300, 0, -300])
     args = {"scores": draws.normal(2, 3, 5) + sinks[:, None], "values": values, "sinks": sinks}
     yield Case("one head near 300, one near 0 and one near -300", args)
+    args = {"scores": draws.normal(2, 3, 5), "values": values, "sinks": sinks}
+    yield Case("sinks 300 above the scores, near them, and 300 below", args)
 
 
 def run_sinks(answer: Any, scores: Tensor, values: Tensor, sinks: Tensor) -> Values:

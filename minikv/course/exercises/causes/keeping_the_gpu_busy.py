@@ -18,6 +18,11 @@ def run_ahead(got: Values, right: Values, steps: int, **_: Any) -> str | None:
     if got["the steps that were updated"] < steps:
         if f"schedule {steps - 1}" not in calls:
             return "the loop ends before schedule has returned None."
+        if "update 0" not in calls and steps == 1:
+            return (
+                "step 0 is never taken in. After the loop, finish what is left, and test for "
+                "None: 0 is false too."
+            )
         return "a step is scheduled, but never taken in. After the loop, finish what is left."
     for step in range(1, steps):
         waited = calls.index(f"update {step - 1}")
@@ -71,6 +76,8 @@ def cascade_decode(got: Values, right: Values, **args: Any) -> str | None:
         return "some keys never reach attend. Each request sees the prefix, and all its own tokens."
     if got["out"].shape != right["out"].shape:
         return "the result must be shaped like q. attend keeps the axis of the queries."
+    if got["the query-key pairs"] > right["the query-key pairs"]:
+        return "queries attend to other requests' own tokens. Give those only their one query."
     if not got["_merges"]:
         return "the two results are not put together by `merge`, which weighs each by its LSE."
     if len(args["q"]) > 1 and torch.allclose(got["out"][0], right["out"][0], atol=1e-4):

@@ -28,7 +28,11 @@ def add_sinks(
     if got.shape != right.shape:
         return "a token's head has one factor for all its columns. Give it a last axis of size 1."
     if not got.isfinite().all() and sinks.abs().max() > 100:
-        return "exp of a score in the hundreds overflows or vanishes. Subtract before you take it."
+        return (
+            "exp overflows or vanishes in the hundreds, and so does exp of a gap that large. Use "
+            "the gap for each token and head, in a form that never gives inf / inf, 0 / 0 or "
+            "inf * 0."
+        )
     if sinks.abs().max() > 100:
         return "in the hundreds too, only the gap between a head's LSE and its sink counts."
     factors = got / (scores.softmax(2) @ values)
@@ -53,7 +57,11 @@ def free_behind(
     oldest = max(computed + 1 - window, 0)
     why = f"The next token is at {computed}, and the oldest key that it reads is at {oldest}."
     if len(table) != len(due):
-        return "the table's length changed, so later positions would find the wrong page."
+        return (
+            "the table's length changed, so later positions would find the wrong page."
+        ) + " The request is shorter than the window: did a count go negative?" * (
+            computed + 1 < window
+        )
     if table == page_table != due and got["the freed pages"] == right["the freed pages"]:
         return "the caller's table still has the pages. Write -1 into that list, in place."
     for entry, (yours, wanted) in enumerate(zip(table, due, strict=True)):
