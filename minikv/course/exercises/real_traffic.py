@@ -17,9 +17,7 @@ from .causes import with_causes
 from .shared.solutions.reuse import stack_depths
 
 Prompts = list[list[int]]
-STEPS = (
-    60  # for each block, on average: lines run, comparisons and look-ups. One pass takes about 8
-)
+STEPS = 30  # for each block, on average. Looks at a block and lines run each have this limit
 
 
 def conversations(draws: RandomInputs, number: int) -> Prompts:
@@ -118,9 +116,9 @@ def use_cases(draws: RandomInputs) -> Iterator[Case]:
 
 
 def run_uses(answer: Any, prompts: Prompts) -> Values:
-    steps, most = count(), STEPS * sum(map(len, prompts))
+    looks, lines, most = count(), count(), STEPS * sum(map(len, prompts))
 
-    def look() -> None:
+    def step(steps: Iterator[int]) -> None:
         if next(steps) > most > 1000:
             cause = (
                 "it searches through the prompts or the uses again for each block, so ten times "
@@ -130,16 +128,16 @@ def run_uses(answer: Any, prompts: Prompts) -> Values:
 
     class Block(int):
         def __eq__(self, other: object) -> bool:
-            look()
+            step(looks)
             return int(self) == other
 
         def __hash__(self) -> int:
-            look()
+            step(looks)
             return int(self)
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         if event == "line":
-            look()
+            step(lines)
         return trace if frame.f_code.co_filename == answer.__code__.co_filename else None
 
     given: Prompts = [list(map(Block, prompt)) for prompt in prompts]
