@@ -49,7 +49,7 @@ def test_a_wrong_rung_is_refused(needs_triton, device, monkeypatch, timed, rung)
 def test_the_figure_shows_the_record_up_to_a_rung():
     rows = [row for row in recorded_results()["rows"] if row["suite"] == "ladder"]
     alt = draw_ladder("plain").alt
-    assert rows[0].get("machine", recorded_results()["machine"])["device"] in alt
+    assert rows[0]["machine"]["device"] in alt
     for row in rows:
         assert (f"{row['peer']} {row['peer_us']:,.0f} µs" in alt) == (row["peer"] != "grouped")
     assert "split" not in alt

@@ -64,9 +64,9 @@ def compare(
             return None
     elif not isinstance(got, Tensor) and expected == got:
         return None
-    # A list that is to be compared and shown whole comes as its text.
-    whole = all(isinstance(each, str) and each.startswith("[") for each in (expected, got))
-    should, yours = (_show(each).strip('"' * whole) for each in (expected, got))
+    should, yours = _show(expected), _show(got)
+    if should.startswith('"[') and yours.startswith('"['):  # lists that are compared whole, as text
+        should, yours = should.strip('"'), yours.strip('"')
     text = f"{name} should be {should}, but yours is {yours}."
     return Difference(text, symptom=NO_RETURN if got is None else None)
 

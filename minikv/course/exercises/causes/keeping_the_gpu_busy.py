@@ -18,12 +18,10 @@ def run_ahead(got: Values, right: Values, steps: int, **_: Any) -> str | None:
     if got["the steps that were updated"] < steps:
         if f"schedule {steps - 1}" not in calls:
             return "the loop ends before schedule has returned None."
-        if "update 0" not in calls and steps == 1:
-            return (
-                "step 0 is never taken in. After the loop, finish what is left, and test for "
-                "None: 0 is false too."
-            )
-        return "a step is scheduled, but never taken in. After the loop, finish what is left."
+        return (
+            "a step is scheduled, but never taken in. After the loop, finish what is left, and "
+            "test for None: 0 is false too."
+        )
     for step in range(1, steps):
         waited = calls.index(f"update {step - 1}")
         if waited < calls.index(f"schedule {step}"):

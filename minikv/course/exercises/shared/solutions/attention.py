@@ -89,8 +89,8 @@ def cascade_decode(
     """Return the attention of requests that share a prefix, giving each key to `attend` only once.
 
     q and the result: [requests, heads, width]. Request r sees the prefix, and then own[r].
-    No query may be given keys that it does not see.
     Each of those is (keys, values), both [tokens, kv_heads, width], with at least one token.
+    No query may be given keys that it does not see.
     attend(queries, keys, values) takes [count, heads, width], lets every query see every key, and
     returns (out, lse). merge(out_a, lse_a, out_b, lse_b) returns (out, lse), as in lesson 05.
     """
